@@ -17,8 +17,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--trial", help="which trial of a study")
     parser.add_argument("--fold", help="use only this fold's replicas")
     parser.add_argument("--seed", type=int, help="use only this seed's replicas")
+    parser.add_argument("--saliency", metavar="DIR", help="write Grad-CAM pictures to this folder")
+    parser.add_argument("--stage", default="", help="the stage that they show")
     arguments = parser.parse_args(argv)
     out = arguments.out
+    if arguments.stage and not arguments.saliency:
+        raise UserError("--stage is for Grad-CAM pictures. Pass --saliency=DIR too.")
     if out.exists() and not out.read_bytes().startswith(b"roi,score,trained_on"):
         raise UserError(f"{out} exists, and is not an earlier file of scores. Pass another --out.")
 
@@ -30,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     with kept_compilations():
         ensemble = load_model(arguments.workdir, arguments.trial, arguments.fold, arguments.seed)
-        scores = score_rois(ensemble, arguments.data)
+        scores = score_rois(ensemble, arguments.data, arguments.saliency, arguments.stage)
     write_table(scores, out)
     trained = " trained on synthetic phantoms" if ensemble.data["synthetic"] else ""
     print(

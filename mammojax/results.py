@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from mammojax.config.trials import default_settings
 from mammojax.data.tables import read_written_table
 from mammojax.errors import UserError
 
@@ -17,6 +18,7 @@ _NUMBERS = {
     "history": ("seed", "epoch", "loss", "train_auc", "val_auc"),
     "rmsd": ("seed", "rmsd", "relative"),
     "replicas": ("seed", "epochs", "best_epoch", "steps", "train_auc", "train_rois"),
+    "inner": ("seed", "auc"),
 }
 _TEXT = {
     "data": ("roi", "patient", "held_out_in"),
@@ -24,7 +26,9 @@ _TEXT = {
     "history": ("trial", "fold"),
     "rmsd": ("trial", "fold", "stage"),
     "replicas": ("trial", "fold", "stop_reason"),
+    "inner": ("trial", "fold", "inner"),
 }
+_OPTIONAL = ("inner",)  # only a run with `select.folds` has it
 
 
 @dataclass(frozen=True)
@@ -37,6 +41,7 @@ class Results:
     history: pd.DataFrame
     rmsd: pd.DataFrame
     replicas: pd.DataFrame
+    inner: pd.DataFrame | None = None
 
     @property
     def synthetic(self) -> bool:
@@ -46,14 +51,15 @@ class Results:
 def load_results(workdir: str | Path) -> Results:
     """Reads the results that a run has written to `workdir`."""
     workdir = Path(workdir)
-    for name in ("config.json", *(f"{table}.csv" for table in _TEXT)):
+    tables = [t for t in _TEXT if t not in _OPTIONAL or (workdir / f"{t}.csv").exists()]
+    for name in ("config.json", *(f"{table}.csv" for table in tables)):
         if not (workdir / name).is_file():
             raise UserError(
                 f"{workdir} has no {name}. Give the workdir of a run, or finish the run: "
                 "`python -m mammojax.run` writes the tables when it ends."
             )
     config = read_run_config(workdir / "config.json")
-    results = Results(config, **{name: _read(workdir, name) for name in _TEXT})
+    results = Results(config, **{name: _read(workdir, name) for name in tables})
     _check_predictions(results, workdir / "predictions.csv")
     return results
 
@@ -75,6 +81,9 @@ def read_run_config(path: Path) -> dict[str, Any]:
         raise UserError(f"{path} is damaged or not a run's config. Restore it.") from error
     if version > FORMAT:
         raise UserError(f"{path} has format {version}, from a later release. Upgrade mammojax.")
+    defaults = default_settings()
+    for trial in config.get("trials", ()):  # a key that is newer than the run had its default
+        trial["settings"] = defaults | trial["settings"]
     return config
 
 

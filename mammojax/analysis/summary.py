@@ -1,11 +1,13 @@
 """The numbers that sum up each trial: the content of `summary.json`."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from mammojax.analysis import metrics
 from mammojax.analysis.intervals import estimate
+from mammojax.analysis.selection import Selection, select_by_inner_folds
 from mammojax.analysis.trials import Trial, split_trials
 from mammojax.results import FORMAT, Results
 
@@ -23,13 +25,25 @@ _WITHOUT_INTERVAL = {
 
 def summarise(results: Results) -> dict[str, Any]:
     """Each trial's results, with None where one is undefined. docs/statistics.md has the keys."""
-    return summary_of(results, {trial: measures(trial) for trial in split_trials(results)})
+    trials = split_trials(results)
+    return summary_of(results, trials, select_by_inner_folds(trials, results.inner), measures)
 
 
-def summary_of(results: Results, measured: dict[Trial, dict[str, Any]]) -> dict[str, Any]:
-    """The summary, from `measures` that are at hand."""
-    entries = [{"name": trial.spec["name"], **_defined(entry)} for trial, entry in measured.items()]
-    return {"format": FORMAT, "synthetic": results.synthetic, "trials": entries}
+def summary_of(
+    results: Results,
+    trials: Sequence[Trial],
+    selections: Sequence[Selection],
+    measure: Callable[[Trial], dict[str, Any]],
+) -> dict[str, Any]:
+    def entry(trial: Trial) -> dict[str, Any]:
+        return {"name": trial.spec["name"], **_defined(measure(trial))}
+
+    selected = [
+        entry(each.trial) | {"choices": {f: t.spec["name"] for f, t in each.winners.items()}}
+        for each in selections
+    ]
+    summary = {"format": FORMAT, "synthetic": results.synthetic, "trials": list(map(entry, trials))}
+    return summary | ({"selected": selected} if selected else {})
 
 
 def measures(trial: Trial) -> dict[str, Any]:

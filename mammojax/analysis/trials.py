@@ -194,18 +194,22 @@ def choose_rates(trials: Sequence[Trial]) -> list[Trial]:
 
 
 def _joined(search: list[Trial], winners: dict[str, Trial]) -> Trial:
-    """The trial that takes each fold from that fold's winner, named by what all names share."""
-
-    def rows(table: str) -> pd.DataFrame:
-        tables = ((name, t, getattr(t, table)) for name, t in winners.items())
-        return pd.concat(
-            frame[frame["fold"] == name].assign(learning_rate=trial.settings[RATE])
-            for name, trial, frame in tables
-        )
-
+    """A search as one trial, named by what all its names share."""
     spec = search[0].spec | {"settings": search[0].spec["settings"] | {RATE: "by validation"}}
-    folds = [fold for name, trial in winners.items() for fold in trial.folds if fold.name == name]
     words = search[0].label.split()
     label = " ".join(word for word in words if all(word in t.label.split() for t in search))
-    diverged = sum(trial.diverged for trial in search)
+    joined = of_winners(label, spec, winners, sum(trial.diverged for trial in search))
+    rates = {fold: trial.settings[RATE] for fold, trial in winners.items()}
+    replicas = joined.replicas.assign(learning_rate=joined.replicas["fold"].map(rates))
+    return replace(joined, replicas=replicas)
+
+
+def of_winners(label: str, spec: dict[str, Any], winners: dict[str, Trial], diverged: int) -> Trial:
+    """The trial that takes each fold from that fold's winner."""
+
+    def rows(table: str) -> pd.DataFrame:
+        tables = ((name, getattr(trial, table)) for name, trial in winners.items())
+        return pd.concat(frame[frame["fold"] == name] for name, frame in tables)
+
+    folds = [fold for name, trial in winners.items() for fold in trial.folds if fold.name == name]
     return Trial(label, spec, folds, rows("replicas"), rows("history"), rows("rmsd"), diverged)

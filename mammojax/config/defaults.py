@@ -19,11 +19,12 @@ def default_config() -> ConfigDict:
     data.size = placeholder(int)  # Input side. Unset: square ROIs of one size stay as stored.
     data.intensity = "roi"  # `roi` (stretch each to its own range), `raw`, or a range `LOW:HIGH`.
     data.phantom_patients = 200  # How many patients the phantoms have, with two views each.
+    data.train_fraction = 1.0  # Train on this share of each fold's training patients.
     data.path = os.environ.get("MAMMOJAX_DATA") or None
 
     config.model = model = ConfigDict()
     model.name = "googlenet"  # A network of docs/networks.md.
-    model.weights = "imagenet"  # `imagenet`, `random` (Glorot), or a weight file.
+    model.weights = "imagenet"  # `imagenet`, `random` (Glorot), a weight file, or a workdir.
     model.freeze = "all"  # A depth (`C0`, `I5c`), a stage's name, or `all` but the head.
     model.frozen_paths = ()  # More weights to freeze, by pattern: `("inception_5b/5x5*",)`.
     model.dense = "keep"  # Pretrained dense layers: `keep` them, or `replace` them by random ones.
@@ -32,8 +33,8 @@ def default_config() -> ConfigDict:
     model.auxiliary = False  # Train with the network's auxiliary classifiers.
 
     config.split = split = ConfigDict()
-    split.kind = "cv"  # `cv` (by patient), `holdout` (the `split` column) or `column`.
-    split.folds = 4  # How many folds `cv` makes.
+    split.kind = "cv"  # `cv`, `holdout` (the `split` column), `train_cv` or `column`.
+    split.folds = 4  # How many folds `cv` and `train_cv` make, by patient.
     split.seed = 0  # Draws the folds and the validation patients.
     split.column = "fold"  # The manifest column that holds the folds or sites, for `column`.
     split.validation = 0.2  # Share of training patients set aside when `train.stop` is `early`.
@@ -44,6 +45,9 @@ def default_config() -> ConfigDict:
     train.patience = 15  # Epochs without gain that end `early`; the shortest window of `plateau`.
     train.batch_size = 64  # ROIs per step.
     train.learning_rate = 1e-4  # Adam's.
+    train.schedule = "constant"  # Or `cosine`: one epoch up to the rate, then down to 0 at the end.
+    train.loss = "cross_entropy"  # Or `generalised`, which gives up on labels that look wrong.
+    train.class_weights = False  # Weigh both classes equally, however few ROIs one has.
     train.precision = "float32"  # Or `bfloat16` arithmetic, for a GPU. Weights stay float32.
 
     config.augment = augment = ConfigDict()
@@ -55,6 +59,12 @@ def default_config() -> ConfigDict:
 
     config.eval = evaluation = ConfigDict()
     evaluation.views = 8  # Average a held-out score over 8 flips and rotations, or take 1.
+
+    config.select = select = ConfigDict()
+    select.folds = placeholder(int)  # Choose a sweep's best trial on this many inner folds.
+
+    config.gallery = gallery = ConfigDict()
+    gallery.stage = ""  # The stage that Grad-CAM shows. Unset: the deepest with a fine enough map.
 
     config.checkpoint = checkpoint = ConfigDict()
     checkpoint.keep = placeholder(str)  # `all` or `none`. Unset: `all`, but `none` for a study.

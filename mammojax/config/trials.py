@@ -56,8 +56,12 @@ class Trial:
     @property
     def changed_settings(self) -> Point:
         """`settings` less the defaults, so that a key added in a later release changes no hash."""
-        defaults = _settings(default_config())
+        defaults = default_settings()
         return {key: value for key, value in self.settings.items() if value != defaults[key]}
+
+
+def default_settings() -> Point:
+    return _settings(default_config())
 
 
 def expand_trials(config: ConfigDict) -> list[Trial]:
@@ -74,6 +78,12 @@ def expand_trials(config: ConfigDict) -> list[Trial]:
     for name in names:
         if names.count(name) > 1:
             raise UserError(f"Two trials of the sweep are named {name!r}. Drop or rename one.")
+    if config.select.folds and len(trials) < 2:
+        raise UserError("select.folds chooses among the trials of a sweep. Add one, or unset it.")
+    if config.select.folds and any(trial.config.corrupt.pixels != "none" for trial in trials):
+        raise UserError(
+            "select.folds has no clean ROIs to choose by under corrupt.pixels. Unset one."
+        )
     return trials
 
 

@@ -17,10 +17,11 @@ from mammojax.data.labels import CLASS_NAMES
 from mammojax.data.rois import Rois
 from mammojax.data.tables import column_name
 from mammojax.errors import UserError, unknown
+from mammojax.randomness import uniform_per_name
 from mammojax.storage import digest
 from mammojax.terminal import say
 
-SPLIT_KINDS = ("cv", "holdout", "column")
+SPLIT_KINDS = ("cv", "holdout", "train_cv", "column")
 _SIDES = {
     **dict.fromkeys(("train", "training", "val", "valid", "validation"), "train"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -36,17 +37,20 @@ class Fold:
 
 def make_folds(rois: Rois, split: ConfigDict) -> list[Fold]:
     """The folds that a config's `split` section asks for, each with both classes on both sides."""
-    if split.kind == "cv":
-        parts = _cross_validation(rois, split.folds, split.seed)
+    rows = np.arange(len(rois))
+    if split.kind == "train_cv":
+        rows = rows[_holdout_sides(rois, split.kind) == "train"]
+    if split.kind in ("cv", "train_cv"):
+        parts = _cross_validation(rois, rows, split.folds, split.seed)
         held_out = {str(part): parts == part for part in range(split.folds)}
     elif split.kind == "holdout":
-        held_out = {"0": _holdout_sides(rois) == "test"}
+        held_out = {"0": _holdout_sides(rois, split.kind) == "test"}
     elif split.kind == "column":
         parts = _own_folds(rois, column_name(split.column))
         held_out = {name: parts == name for name in sorted(set(parts), key=_natural_order)}
     else:
         raise unknown("split.kind", split.kind, SPLIT_KINDS)
-    folds = [Fold(name, np.flatnonzero(~x), np.flatnonzero(x)) for name, x in held_out.items()]
+    folds = [Fold(name, rows[~x], rows[x]) for name, x in held_out.items()]
     for fold in folds:
         _require_both_classes(rois, fold)
     _report_repeats(rois)
@@ -64,6 +68,27 @@ def set_aside_validation(
     return fold.train[parts == 0], fold.train[parts == 1]
 
 
+def inner_folds(rois: Rois, fold: Fold, count: int, seed: int) -> list[Fold]:
+    """Folds by patient within a fold's training rows. They keep the name of the outer one."""
+    need = f"select.folds={count} needs {count} among the training patients of fold {fold.name!r}"
+    parts = _deal(rois, fold.train, [1.0] * count, ("inner", seed), need)
+    return [Fold(fold.name, fold.train[parts != n], fold.train[parts == n]) for n in range(count)]
+
+
+def training_subset(rois: Rois, fold: Fold, fraction: float, seed: int) -> Fold:
+    """The fold with a share of its benign, malignant and mixed training patients, rounded up.
+
+    A seed lines the patients up once, so its smaller subsets lie within its larger ones.
+    """
+    if fraction == 1:
+        return fold
+    groups = _group_names(rois)[fold.train]
+    kinds = rois.table["label"].iloc[fold.train].groupby(groups).agg(["min", "max"]).sum(axis=1)
+    draws = pd.Series(uniform_per_name(kinds.index, "subset", seed), kinds.index).groupby(kinds)
+    kept = draws.rank() <= np.ceil((fraction * draws.transform("size")).round(6))
+    return Fold(fold.name, fold.train[kept[groups].to_numpy()], fold.test)
+
+
 def patient_groups(rois: Rois) -> np.ndarray:
     """Each row's group, counted from 0: one patient, or several who may be the same person.
 
@@ -72,14 +97,14 @@ def patient_groups(rois: Rois) -> np.ndarray:
     return pd.factorize(_group_names(rois), sort=True)[0]
 
 
-def _plain(text: str) -> str:
+def plain_id(text: str) -> str:
     """Text without what typing varies: case, spaces, invisible marks, and the `.0` of `7.0`."""
     text = re.sub(r"[\s\u200b-\u200f\ufeff]", "", unicodedata.normalize("NFKC", text).casefold())
     return re.sub(r"^(\d+)\.0$", r"\1", text)
 
 
 def _patients(rois: Rois) -> np.ndarray:
-    return np.array([_plain(patient) for patient in rois.table["patient"].tolist()], object)
+    return np.array([plain_id(patient) for patient in rois.table["patient"].tolist()], object)
 
 
 def _group_names(rois: Rois) -> np.ndarray:
@@ -100,13 +125,13 @@ def _group_names(rois: Rois) -> np.ndarray:
     return np.array([root(patient) for patient in patients], object)
 
 
-def _cross_validation(rois: Rois, folds: int, seed: int) -> np.ndarray:
+def _cross_validation(rois: Rois, rows: np.ndarray, folds: int, seed: int) -> np.ndarray:
     if not 2 <= folds <= max(len(rois.table), 2):
         raise UserError(
             f"split.folds is {folds}. Give at least 2, and no more than the patients of a class."
         )
     need = f"split.folds={folds} needs {folds}"
-    return _deal(rois, np.arange(len(rois.table)), [1.0] * folds, ("cv", seed), need)
+    return _deal(rois, rows, [1.0] * folds, ("cv", seed), need)
 
 
 def _deal(
@@ -157,9 +182,9 @@ def _cells(rois: Rois, column: str, kind: str) -> list[str]:
     return cells
 
 
-def _holdout_sides(rois: Rois) -> np.ndarray:
-    cells = _cells(rois, "split", "holdout")
-    sides = [_SIDES.get(_plain(cell).removesuffix(".")) for cell in cells]
+def _holdout_sides(rois: Rois, kind: str) -> np.ndarray:
+    cells = _cells(rois, "split", kind)
+    sides = [_SIDES.get(plain_id(cell).removesuffix(".")) for cell in cells]
     if None in sides:
         row = sides.index(None)
         raise UserError(
@@ -171,19 +196,19 @@ def _holdout_sides(rois: Rois) -> np.ndarray:
             f"In {rois.source}, every row of the split column is on the {sides[0]} side. "
             "Mark some rows train and others test, or use split.kind=cv."
         )
-    if count := sum(_plain(cell).startswith("val") for cell in cells):
+    if count := sum(plain_id(cell).startswith("val") for cell in cells):
         say(f"The {count:,} ROIs marked for validation join the training side.")
     return _refuse_leaks(rois, np.array(sides, object), "split")
 
 
 def _own_folds(rois: Rois, column: str) -> np.ndarray:
     cells = _cells(rois, column, "column")
-    spelling = {_plain(cell): cell for cell in sorted(set(cells), reverse=True)}
+    spelling = {plain_id(cell): cell for cell in sorted(set(cells), reverse=True)}
     if len(spelling) < 2:
         raise UserError(
             f"In {rois.source}, the {column} column has one value. Folds need two or more."
         )
-    return _refuse_leaks(rois, np.array([spelling[_plain(c)] for c in cells], object), column)
+    return _refuse_leaks(rois, np.array([spelling[plain_id(c)] for c in cells], object), column)
 
 
 def _refuse_leaks(rois: Rois, parts: np.ndarray, column: str) -> np.ndarray:

@@ -52,5 +52,13 @@ def render_views(
     return map_coordinates(image, positions, order=1, mode="nearest")
 
 
+def restore_orientation(images: Float[np.ndarray, "n side side"], view: int) -> np.ndarray:
+    """Turns pictures that are seen in one of the orientations back to the ROI's own."""
+    last = images.shape[-1] - 1
+    centred = 2 * np.indices(images.shape[1:]) - last
+    down, across = (np.tensordot(_LINEAR[view].T, centred, 1) + last) // 2
+    return images[:, down, across]
+
+
 def _mirror(position: Array, last: int) -> Array:
     return last - abs(last - abs(position))

@@ -3,21 +3,24 @@
 To add to it, write a function that returns a `Section`, and list it in `write_gallery`.
 """
 
-import io
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
+from mammojax.analysis.audit import audit_labels, held_out_scores
 from mammojax.analysis.metrics import THRESHOLD
+from mammojax.analysis.trials import Trial
 from mammojax.figures.pages import embedded, write_page
+from mammojax.figures.pictures import roi_png
 from mammojax.figures.study import Study
 from mammojax.results import Results
 
 Shuffled = Callable[[str, np.ndarray], np.ndarray]  # (`fixed` or `random`, rows) -> their pixels
+# A trial and rows of its `held_out_scores` -> a heat map for each row, and a sentence about them.
+Explain = Callable[[Trial, pd.DataFrame], tuple[dict[int, np.ndarray], str]]
 CASES = 6  # In a row of the page.
 _LARGEST_SIDE = 256
 _CLASSES = {1: "malignant", 0: "benign"}
@@ -37,10 +40,19 @@ class Section:
 
 
 def write_gallery(
-    results: Results, workdir: str | Path, pixels: np.ndarray, shuffled: Shuffled | None = None
+    results: Results,
+    workdir: str | Path,
+    pixels: np.ndarray,
+    shuffled: Shuffled | None = None,
+    explain: Explain | None = None,
 ) -> None:
     """`pixels` is [roi, size, size] in the order of `results.data`."""
-    sections = [examples(results.data, pixels, shuffled), confident_cases(Study(results), pixels)]
+    study = Study(results)
+    sections = [
+        examples(results.data, pixels, shuffled),
+        confident_cases(study, pixels, explain),
+        doubtful_labels(study, pixels),
+    ]
     write_page(
         Path(workdir) / "gallery.html",
         config=results.config,
@@ -49,13 +61,8 @@ def write_gallery(
     )
 
 
-def picture(pixels: np.ndarray, *caption: str) -> Picture:
-    """An ROI, stretched to its own range."""
-    grey = (pixels - pixels.min()) * (255 / (np.ptp(pixels) or 1))
-    image, file = Image.fromarray(grey.round().astype(np.uint8)), io.BytesIO()
-    image.thumbnail((_LARGEST_SIDE, _LARGEST_SIDE))
-    image.save(file, "PNG", compress_level=1)
-    return Picture(embedded(file.getvalue()), caption)
+def picture(pixels: np.ndarray, *caption: str, heat: np.ndarray | None = None) -> Picture:
+    return Picture(embedded(roi_png(pixels, heat, _LARGEST_SIDE)), caption)
 
 
 def examples(data: pd.DataFrame, pixels: np.ndarray, shuffled: Shuffled | None) -> Section:
@@ -77,25 +84,46 @@ def examples(data: pd.DataFrame, pixels: np.ndarray, shuffled: Shuffled | None) 
     return Section("Examples", note, rows)
 
 
-def confident_cases(study: Study, pixels: np.ndarray) -> Section | None:
-    """The held-out ROIs that the first uncorrupted trial is surest of, right and wrong."""
-    if not study.scored:
+def confident_cases(
+    study: Study, pixels: np.ndarray, explain: Explain | None = None
+) -> Section | None:
+    """The held-out ROIs that the leading trial is surest of, right and wrong."""
+    if not study.lead:
         return None
-    trial = min(study.scored, key=lambda trial: (not trial.clean, trial.from_scratch))
-    scores = pd.concat(pd.Series(fold.scores.mean(axis=0), fold.rows) for fold in trial.folds)
-    cases = study.results.data.loc[scores.index, ["roi", "label"]].assign(score=scores)
-    rows = {}
-    for verdict, label, call in (
-        ("Wrong", 1, 0),
-        ("Wrong", 0, 1),
-        ("Right", 1, 1),
-        ("Right", 0, 0),
-    ):
+    cases = held_out_scores(study.results.data, study.lead)
+    surest = {}
+    for label, call in ((1, 0), (0, 1), (1, 1), (0, 0)):
         alike = cases[(cases["label"] == label) & ((cases["score"] >= THRESHOLD) == call)]
-        surest = alike.sort_values("score", ascending=not call, kind="stable").head(CASES)
-        rows[f"{verdict}: {_CLASSES[label]}, called {_CLASSES[call]}"] = [
-            picture(pixels[row], f"score {score:.3f}", roi)
-            for row, roi, _, score in surest.itertuples()
+        title = (
+            f"{'Right' if label == call else 'Wrong'}: {_CLASSES[label]}, called {_CLASSES[call]}"
+        )
+        surest[title] = alike.sort_values("score", ascending=not call, kind="stable").head(CASES)
+    heat, about = explain(study.lead, pd.concat(surest.values())) if explain else ({}, "")
+    rows = {}
+    for title, shown in surest.items():
+        captions = {row: (f"score {case.score:.3f}", case.roi) for row, case in shown.iterrows()}
+        rows[title] = [picture(pixels[row], *caption) for row, caption in captions.items()]
+        if heated := [picture(pixels[row], heat=heat[row]) for row in captions if row in heat]:
+            rows[f"Grad-CAM. {title}"] = heated
+    note = (
+        f"Held-out scores of the trial {study.lead.label}, averaged over seeds, the surest first."
+    )
+    return Section("Most confident cases", f"{note} {about}", rows)
+
+
+def doubtful_labels(study: Study, pixels: np.ndarray) -> Section | None:
+    if not study.lead:
+        return None
+    audit = audit_labels(study.results.data, study.lead).query("doubt > 0.5")
+    rows = {
+        f"Labelled {name}": [
+            picture(pixels[row], f"doubt {case.doubt:.3f}", case.roi)
+            for row, case in audit[audit["label"] == label].head(2 * CASES).iterrows()
         ]
-    note = f"Held-out scores of the trial {trial.label}, averaged over seeds, the surest first."
-    return Section("Most confident cases", note, rows)
+        for label, name in _CLASSES.items()
+    }
+    note = (
+        "The labels that the held-out scores of a lesion's views contradict most; label_audit.csv "
+        "ranks them all. Most are hard cases: check them against the records, and drop none unseen."
+    )
+    return Section("Doubtful labels", note, rows)

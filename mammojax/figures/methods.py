@@ -6,7 +6,8 @@ from typing import Any
 import pandas as pd
 
 from mammojax.analysis.metrics import THRESHOLD
-from mammojax.analysis.trials import RATE, rate_name
+from mammojax.analysis.trials import RATE, Trial, rate_name
+from mammojax.config.trials import default_settings
 from mammojax.figures.study import MOST_PLOTTED, Study
 
 Settings = Mapping[str, Any]
@@ -27,10 +28,17 @@ def headline(study: Study) -> str:
         return "No replica has a held-out AUC."
     if len(study.trials) > 1 and len(trials) > 1:
         low, high = (f"{t.auc.value:.3f} ({t.label})" for t in (trials[0], trials[-1]))
-        return f"Over {len(trials)} trials, held-out AUC runs from {low} to {high}."
-    low_end, high_end = trials[0].auc.interval()
-    ends = f" (95% interval {low_end:.3f} to {high_end:.3f})" if pd.notna(low_end) else ""
-    return f"Held-out AUC {trials[0].auc.value:.3f}{ends} for {trials[0].model}."
+        text = f"Over {len(trials)} trials, held-out AUC runs from {low} to {high}."
+        if len(study.selections) == 1:
+            text += f" Choosing on inner folds reaches {_auc(study.selections[0].trial)}."
+        return text
+    return f"Held-out AUC {_auc(trials[0])} for {trials[0].model}."
+
+
+def _auc(trial: Trial) -> str:
+    low, high = trial.auc.interval()
+    ends = f" (95% interval {low:.3f} to {high:.3f})" if pd.notna(low) else ""
+    return f"{trial.auc.value:.3f}{ends}"
 
 
 def cautions(study: Study) -> list[str]:
@@ -80,8 +88,10 @@ def _intensity(settings: Settings) -> str:
 
 
 def _split(settings: Settings) -> str:
+    cv = f"stratified {settings['split.folds']}-fold cross-validation by patient"
     return {
-        "cv": f"stratified {settings['split.folds']}-fold cross-validation by patient",
+        "cv": cv,
+        "train_cv": f"{cv} within the data set's own training set",
         "holdout": "the data set's own training and test sets, which share no patient",
         "column": "holding out each of the manifest's own folds in turn, which share no patient",
     }[settings["split.kind"]]
@@ -126,7 +136,11 @@ _OPTIONS = {
     "model.auxiliary": "the network's auxiliary classifiers",
     "model.tap": "the head fed from stage {}",
     "model.frozen_paths": "the weights matching {} frozen too",
+    "train.class_weights": "both classes weighted equally",
+    "train.schedule": "a learning rate that rose over one epoch and fell to 0 along a cosine",
+    "data.train_fraction": "a share of {} of the training patients, drawn for each seed",
 }
+_LOSSES = {"cross_entropy": "cross-entropy", "generalised": "generalised cross-entropy (q = 0.7)"}
 
 
 def methods(study: Study) -> list[str]:
@@ -142,14 +156,16 @@ def methods(study: Study) -> list[str]:
     training = [
         f"{_listed((trial.network for trial in trials), 'and')} started from {either(_start)}, "
         f"with {_listed(frozen)}.",
-        f"Training minimised cross-entropy with Adam (learning rate "
+        f"Training minimised {either(lambda s: _LOSSES[s['train.loss']])} with Adam (learning rate "
         f"{either(lambda s: rate_name(s[RATE]))}; batches of "
         f"{either(lambda s: s['train.batch_size'])}; {either(lambda s: s['train.precision'])}) "
         f"{either(_stop)}.",
         f"Each epoch showed each training ROI once, {either(_augmentation)}.",
     ]
+    defaults = default_settings()
     for key, phrase in _OPTIONS.items():
-        if values := [trial.settings[key] for trial in trials if trial.settings[key]]:
+        values = [trial.settings[key] for trial in trials]
+        if values := [value for value in values if value and value != defaults[key]]:
             who = "Training" if len(values) == len(trials) else "Some trials"
             training.append(f"{who} had {phrase.format(_listed(values))}.")
     if any(trial.corruption[1] for trial in trials):
@@ -164,6 +180,12 @@ def methods(study: Study) -> list[str]:
         training.append("Held-out ROIs were never corrupted.")
     if len(study.trials) < len(trials):
         training.append("In each fold, the learning rate was chosen by validation AUC.")
+    if study.selections:
+        inner = _listed(filter(None, (trial.spec.get("inner_folds") for trial in trials)))
+        training.append(
+            f"For the selected result, each fold took the trial with the best mean AUC in {inner}-"
+            "fold cross-validation within its own training patients."
+        )
     seeds = _listed(sorted(trial.spec["seeds"] for trial in trials))
     return [
         f"{our_data(study)} Inputs were {_listed(trial.spec['size'] for trial in trials)} pixels "

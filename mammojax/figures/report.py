@@ -3,8 +3,10 @@
 from pathlib import Path
 from typing import Any
 
+from mammojax.analysis.audit import audit_labels
 from mammojax.analysis.summary import summary_of
 from mammojax.analysis.trials import differing_keys
+from mammojax.data.tables import write_table
 from mammojax.figures import (
     learning,
     methods,
@@ -28,6 +30,7 @@ FIGURES = (
     sweeps.freeze_depth,
     sweeps.generalisation_gap,
     sweeps.transfer,
+    sweeps.training_size,
     performance.auc,
     sweeps.learning_rate,
     learning.learning_label_noise,
@@ -55,14 +58,18 @@ DETAIL_TABLES = (
 
 
 def write_report(workdir: str | Path) -> dict[str, Any]:
-    """Writes `summary.json`, `tables/`, `figures/`, `tensorboard/` and `report.html`.
+    """Writes `summary.json`, `tables/`, `figures/`, `tensorboard/`, the audit and the page.
 
     Returns the summary. Figures and tables that no longer apply are removed; other files stay.
     """
     workdir = Path(workdir)
     study = Study(load_results(workdir))
-    summary = summary_of(study.results, {t: study.measures[t] for t in study.all_trials})
+    summary = summary_of(
+        study.results, study.all_trials, study.selections, study.measures.__getitem__
+    )
     write_json(workdir / "summary.json", summary)
+    if study.lead:
+        write_table(audit_labels(study.results.data, study.lead), workdir / "label_audit.csv")
     written = _write_tables(study, workdir / "tables")
     write_events(study, workdir / "tensorboard")
     write_page(
@@ -87,7 +94,13 @@ def write_report(workdir: str | Path) -> dict[str, Any]:
 
 def _write_tables(study: Study, folder: Path) -> dict[str, Table]:
     written = {}
-    for make in (tables.results, tables.data_counts, *PAPER_TABLES, *DETAIL_TABLES):
+    for make in (
+        tables.results,
+        tables.selection,
+        tables.data_counts,
+        *PAPER_TABLES,
+        *DETAIL_TABLES,
+    ):
         stem = folder / make.__name__
         if table := make(study):
             table.save(stem, study.results.synthetic)

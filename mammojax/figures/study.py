@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mammojax.analysis.selection import Selection, select_by_inner_folds
 from mammojax.analysis.subgroups import FEWEST_PATIENTS, looks_private
 from mammojax.analysis.summary import measures
 from mammojax.analysis.trials import Trial, choose_rates, split_trials
@@ -43,8 +44,18 @@ class Study:
         return self.scored[:MOST_PLOTTED]
 
     @cached_property
+    def selections(self) -> list[Selection]:
+        return select_by_inner_folds(self.all_trials, self.results.inner)
+
+    @property
+    def lead(self) -> Trial | None:
+        """The trial whose scores the gallery and the label audit use. No score chooses it."""
+        return min(self.scored, key=lambda t: (not t.clean, t.from_scratch), default=None)
+
+    @cached_property
     def measures(self) -> dict[Trial, dict[str, Any]]:
-        return {trial: measures(trial) for trial in {*self.all_trials, *self.trials}}
+        trials = {*self.all_trials, *self.trials, *(each.trial for each in self.selections)}
+        return {trial: measures(trial) for trial in trials}
 
     @cached_property
     def held_out(self) -> pd.DataFrame:

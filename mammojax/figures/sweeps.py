@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from mammojax.analysis.trials import RATE, Trial, grouped, rate_name, rate_searches
+from mammojax.analysis.trials import RATE, Trial, differing_keys, grouped, rate_name, rate_searches
 from mammojax.figures import style
 from mammojax.figures.performance import interval_bars
 from mammojax.figures.published import published, their_data_set
@@ -150,6 +150,26 @@ def transfer(study: Study) -> Plot | None:
     style.legend_below(figure)
     caption = "Bars start at chance; lines are 95% intervals. After Tsochatzidis's Figure 6."
     return Plot("Fine-tuning against training from scratch", caption, figure)
+
+
+def training_size(study: Study) -> Plot | None:
+    """The learning curve over `data.train_fraction`."""
+    key = "data.train_fraction"
+    alike = grouped(study.plotted, lambda trial: repr(trial.settings | {key: None})).values()
+    if not (curves := [trials for trials in alike if len(trials) > 1]):
+        return None
+    figure, (axes,) = style.panels([""], 3.0)
+    others = differing_keys([trials[0] for trials in curves])
+    for index, trials in enumerate(curves):
+        trials = sorted(trials, key=lambda trial: trial.settings[key])
+        x = [trial.replicas["train_rois"].mean() for trial in trials]
+        name = ", ".join(f"{k.partition('.')[2]}={trials[0].settings[k]}" for k in others)
+        look = style.series_look(index, len(curves)) | entry(name or trials[0].network)
+        axes.errorbar(x, [trial.auc.value for trial in trials], interval_bars(trials), **look)
+    axes.set(xlabel="Training ROIs", ylabel="Held-out AUC", xlim=(0, None))
+    style.legend_below(figure)
+    caption = "Nested subsets of patients, on the same held-out folds. Bars are 95% intervals."
+    return Plot("AUC by the size of the training set", caption, figure)
 
 
 def learning_rate(study: Study) -> Plot | None:

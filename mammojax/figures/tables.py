@@ -47,6 +47,28 @@ def results(study: Study) -> Table:
     return Table("Held-out AUC", note, values, columns)
 
 
+def selection(study: Study) -> Table | None:
+    rows = []
+    for each in study.selections:
+        outer = each.trial.replica_aucs.mean()
+        for fold, winner in each.winners.items():
+            choice = {"fold": study.fold_names[fold], "chosen": winner.label}
+            aucs = {"inner_auc": each.inner_aucs[fold], "auc": outer.get(fold)}
+            rows.append({"trial": each.trial.label} | choice | aucs)
+        rows.append({"fold": "All", "chosen": ""} | _auc_row(each.trial, each.trial.auc))
+    if not rows:
+        return None
+    columns = {"Selection": plain("trial")} if len(study.selections) > 1 else {}
+    columns |= {"Outer fold": plain("fold"), "Chosen trial": plain("chosen")}
+    numbers = {"Inner AUC": plain("inner_auc", ".3f"), "Held-out AUC": with_interval("auc")}
+    note = (
+        "Each outer fold takes the trial with the highest AUC on folds within its own training "
+        "patients. The held-out AUC therefore estimates what choosing, and then training, reaches."
+    )
+    title = "The best trial, chosen on inner folds"
+    return Table(title, note, pd.DataFrame(rows), columns | numbers, len(columns))
+
+
 def operating_point(study: Study) -> Table:
     rates = "accuracy", "sensitivity", "specificity"
     others = "specificity_at_90_sensitivity", "brier", "calibration_error"
@@ -192,7 +214,8 @@ def rmsd(study: Study) -> Table | None:
 def data_counts(study: Study) -> Table:
     data = study.results.data
     parts = {fold: f"Held out in fold {name}" for fold, name in study.fold_names.items()}
-    parts[""] = "Training only"
+    unused = all(trial.settings["split.kind"] == "train_cv" for trial in study.all_trials)
+    parts[""] = "Test split, not used" if unused else "Training only"
     by_fold = dict(list(data.groupby("held_out_in")))
     rows = [{"part": part, **_counts(by_fold[f])} for f, part in parts.items() if f in by_fold]
     values = pd.DataFrame([*rows, {"part": "All", **_counts(data)}])

@@ -1,6 +1,6 @@
 """The models of a workdir, with the preprocessing that they were trained with."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,16 +8,16 @@ from typing import Any
 import jax
 import numpy as np
 
+from mammojax.analysis.metrics import THRESHOLD
+from mammojax.analysis.saliency import evidence, heat_map, saliency_stage
 from mammojax.data.intensity import to_input
-from mammojax.data.views import view_maps
-from mammojax.errors import UserError, unknown
+from mammojax.errors import UserError
 from mammojax.models.stages import Weights
-from mammojax.results import Results, load_results
-from mammojax.study.checkpoints import checkpoint_path, restore_weights
-from mammojax.study.jobs import replica_key
-from mammojax.terminal import progress
-from mammojax.training.features import Bank, chunk_size, infer, read_chunk
-from mammojax.training.model import Model, build_model
+from mammojax.results import load_results
+from mammojax.study.checkpoints import restore_weights
+from mammojax.study.stored import stored_trial
+from mammojax.training.features import infer, view_chunks
+from mammojax.training.model import Model
 from mammojax.training.step import margin, probability
 
 
@@ -35,29 +35,34 @@ class Ensemble:
 
     def score(self, images: Iterable[np.ndarray]) -> np.ndarray:
         """The probability of malignancy of each grey ROI, as stored and of any size."""
-        arrays = [np.asarray(image) for image in images]
-        if not arrays or not all(a.ndim == 2 and a.size and np.isfinite(a).all() for a in arrays):
-            raise UserError("Give a list of grey images: arrays of finite values, rows by columns.")
-        return self.score_inputs(
-            np.stack([to_input(a, self.model.size, self.intensity) for a in arrays])
-        )
+        return self.score_inputs(self._inputs(images))
+
+    def saliency(self, images: Iterable[np.ndarray], stage: str = "") -> np.ndarray:
+        """Grad-CAM of each ROI for the class that it is called, from 0 to 1: [roi, size, size]."""
+        index, pixels = saliency_stage(self.model, stage), self._inputs(images)
+        return np.stack(list(self.heat_maps(pixels, self.score_inputs(pixels), index)))
 
     def score_inputs(self, pixels: np.ndarray) -> np.ndarray:
         """`score` for ROIs that are resized and scaled already. The prefix runs once for all."""
-        model, total = self.model, len(pixels) * self.views
+        model, scores = self.model, []
         prefix, suffix = model.stages[: model.prefix], model.stages[model.prefix :]
-        bank = jax.device_put(Bank(pixels, np.repeat(view_maps([""]), len(pixels), axis=0)))
-        chunk, scores = chunk_size(model.size), []
-        with progress("Scoring", total) as advance:
-            for first in range(0, total, chunk):
-                # Rows past the end repeat the last ROI, and are dropped below.
-                x = infer(
-                    prefix, self.frozen, read_chunk(bank, first, chunk, self.views, model.dtype)
-                )
-                margins = [margin(infer(suffix, self.frozen | own, x)) for own in self.replicas]
-                scores.append(probability(np.array(margins)).mean(axis=0))
-                advance(min(chunk, total - first))
-        return np.concatenate(scores)[:total].reshape(-1, self.views).mean(axis=1)
+        for chunk in view_chunks(pixels, self.views, model, "Scoring"):
+            x = infer(prefix, self.frozen, chunk)
+            margins = [margin(infer(suffix, self.frozen | own, x)) for own in self.replicas]
+            scores.append(probability(np.array(margins)).mean(axis=0))
+        by_view = np.concatenate(scores)[: len(pixels) * self.views]
+        return by_view.reshape(-1, self.views).mean(axis=1)
+
+    def heat_maps(self, pixels: np.ndarray, scores: np.ndarray, stage: int) -> Iterator[np.ndarray]:
+        maps = evidence(self.model, self.frozen, self.replicas, pixels, stage, self.views)
+        for signed, score in zip(maps, scores, strict=True):
+            yield heat_map(signed, score >= THRESHOLD, self.model.size)
+
+    def _inputs(self, images: Iterable[np.ndarray]) -> np.ndarray:
+        arrays = [np.asarray(image) for image in images]
+        if not arrays or not all(a.ndim == 2 and a.size and np.isfinite(a).all() for a in arrays):
+            raise UserError("Give a list of grey images: arrays of finite values, rows by columns.")
+        return np.stack([to_input(array, self.model.size, self.intensity) for array in arrays])
 
 
 def load_model(
@@ -69,37 +74,13 @@ def load_model(
     """All of a trial's replicas, or those of one fold or seed. Only a study needs `trial`."""
     workdir = Path(workdir).expanduser()
     results = load_results(workdir)
-    entry = _trial_entry(results, workdir, trial)
-    scored = results.predictions[results.predictions["trial"] == entry["name"]]
-    for column, wanted in (("fold", fold), ("seed", seed)):
-        values = scored[column].astype(str)
-        if wanted is not None and str(wanted) not in set(values):
-            raise unknown(column, wanted, values.unique())
-        scored = scored if wanted is None else scored[values == str(wanted)]
-    replicas = scored.groupby(["fold", "seed"]).groups
-    paths = [checkpoint_path(workdir, replica_key(entry["key"], f, int(s))) for f, s in replicas]
-    if not paths or not all(path.exists() for path in paths):
-        raise UserError(
-            f"{workdir} has no weights for {entry['name']!r}. Unless its replicas diverged, repeat "
-            "its run with --config.checkpoint.keep=all."
-        )
-    shared = entry["frozen_checkpoint"]
-    times_held_out = results.data["roi"].map(scored["roi"].value_counts())
+    stored = stored_trial(workdir, results, trial, fold, seed)
     return Ensemble(
-        build_model(entry["settings"], entry["size"]),
-        jax.device_put(restore_weights(checkpoint_path(workdir, shared)) if shared else {}),
-        [jax.device_put(restore_weights(path)) for path in paths],
-        entry["settings"]["data.intensity"],
-        entry["settings"]["eval.views"],
+        stored.model,
+        jax.device_put(stored.frozen()),
+        [jax.device_put(restore_weights(path)) for path in stored.checkpoints.values()],
+        stored.settings["data.intensity"],
+        stored.settings["eval.views"],
         results.config["data"],
-        frozenset(results.data["picture"][times_held_out != len(paths)]),
+        frozenset(stored.seen["picture"]),
     )
-
-
-def _trial_entry(results: Results, workdir: Path, trial: str | None) -> dict[str, Any]:
-    entries = {entry["name"]: entry for entry in results.config["trials"]}
-    if trial is None and len(entries) > 1:
-        raise UserError(f"{workdir} holds a study. Name one trial: {', '.join(entries)}.")
-    if trial is not None and trial not in entries:
-        raise unknown("trial", trial, entries)
-    return entries[trial or next(iter(entries))]

@@ -8,11 +8,15 @@ import pandas as pd
 
 from mammojax.analysis import metrics
 from mammojax.analysis.intervals import HeldOut, estimate
+from mammojax.analysis.saliency import saliency_stage
 from mammojax.data.labels import LABEL_HELP, parse_label
 from mammojax.data.rois import Rois, read_rois
 from mammojax.errors import UserError
+from mammojax.figures.pictures import roi_png
 from mammojax.inference.ensemble import Ensemble
+from mammojax.storage import atomic, digest, safe_name
 
+_ENDING = ".grad-cam.png"
 _STATISTICS = {
     "AUC": metrics.auc_terms,
     "Accuracy": metrics.accuracy_terms,
@@ -21,8 +25,15 @@ _STATISTICS = {
 }
 
 
-def score_rois(ensemble: Ensemble, path: str | Path) -> pd.DataFrame:
-    """`roi, score, trained_on` for a manifest, folder or image, with its `patient` and `label`."""
+def score_rois(
+    ensemble: Ensemble, path: str | Path, saliency: str | Path | None = None, stage: str = ""
+) -> pd.DataFrame:
+    """`roi, score, trained_on` for a manifest, folder or image, with its `patient` and `label`.
+
+    Grad-CAM pictures of `stage` go into the folder `saliency`, and their names into that column.
+    """
+    if saliency is not None:
+        index, folder = saliency_stage(ensemble.model, stage), _picture_folder(saliency)
     rois = read_rois(Path(path), ensemble.model.size, ensemble.intensity, labelled=False)
     _check_preparation(ensemble, rois)
     known = rois.table[rois.table.columns.intersection(["patient", "label"])]
@@ -33,7 +44,25 @@ def score_rois(ensemble: Ensemble, path: str | Path) -> pd.DataFrame:
         "score": ensemble.score_inputs(rois.pixels),
         "trained_on": [picture in ensemble.trained_on for picture in rois.pictures],
     }
-    return pd.DataFrame(scores).join(known)
+    table = pd.DataFrame(scores).join(known)
+    if saliency is None:
+        return table
+    # The hash tells apart ids that are the same once they are safe as file names.
+    names = [f"{safe_name(roi)}-{digest(roi)[:8]}{_ENDING}" for roi in table["roi"]]
+    maps = ensemble.heat_maps(rois.pixels, table["score"].to_numpy(), index)
+    for name, pixels, heat in zip(names, rois.pixels, maps, strict=True):
+        with atomic(folder / name) as partial:
+            partial.write_bytes(roi_png(pixels, heat))
+    return table.assign(saliency=names)
+
+
+def _picture_folder(path: str | Path) -> Path:
+    """A folder of its own, or the pictures would be read as ROIs the next time."""
+    folder = Path(path).expanduser()
+    others = (file for file in folder.glob("[!.]*") if not file.name.endswith(_ENDING))
+    if folder.is_file() or any(others):
+        raise UserError(f"{folder} holds other files. Give a new folder for the Grad-CAM pictures.")
+    return folder
 
 
 def validate(scores: pd.DataFrame) -> dict[str, Any] | None:

@@ -79,8 +79,12 @@ def run_stages(
             logits = apply(stage.auxiliary.module, f"{stage.name}/{AUXILIARY}", x, key)
             auxiliary.append((stage.auxiliary.loss_weight, logits))
         if stage.pooled:
-            x = x.mean(axis=range(x.ndim - 2))
+            x = pool_positions(x)
     return Output(x, auxiliary, moments)
+
+
+def pool_positions(x: Array) -> Float[Array, "batch channel"]:
+    return x.mean(axis=range(x.ndim - 2))
 
 
 def from_pixels(pixels: Float[Array, "batch h w"], dtype: Any = jnp.float32) -> Array:

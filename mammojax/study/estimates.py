@@ -40,7 +40,7 @@ class Estimate:
 def checkpoint_bytes(tasks: Sequence[Task]) -> int:
     models = {task.job.frozen_checkpoint: task.job.model for task in tasks}.values()
     frozen = sum(weight_bytes(model.shapes) - weight_bytes(model.changing) for model in models)
-    return frozen + sum(weight_bytes(task.job.model.changing) for task in tasks)
+    return frozen + sum(weight_bytes(task.job.model.changing) for task in tasks if not task.inner)
 
 
 def estimate_groups(work: Sequence[tuple[Group, list[Task]]], keep: bool) -> list[Estimate]:

@@ -82,7 +82,7 @@ def _train_and_store(
                 f"{task.job.trial.name}, fold {task.fold.name}, seed {task.seed}: the loss turned "
                 f"NaN or a weight infinite by epoch {len(outcome.history)}. It enters no mean."
             )
-        elif keep:
+        elif keep and not task.inner:
             save_weights(checkpoint_path(workdir, task.key), outcome.weights)
         write_record(workdir, task.key, make_record(task, replica, outcome, frozen, start))
     shutil.rmtree(snapshots.path, ignore_errors=True)

@@ -61,7 +61,8 @@ def group_jobs(jobs: Sequence[Job]) -> list[Group]:
     families: dict[tuple[object, ...], dict[tuple[object, ...], list[Job]]] = {}
     for job in jobs:
         config = job.trial.config
-        family = families.setdefault((job.rois, job.start, config.corrupt.pixels), {})
+        source = (job.rois, config.model.name, job.start.digest, config.corrupt.pixels)
+        family = families.setdefault(source, {})
         shape = (job.model, config.train.batch_size, config.augment.online)
         family.setdefault(shape, []).append(job)
     return [

@@ -6,7 +6,7 @@ from typing import Any
 from mammojax.errors import UserError
 from mammojax.models.stages import stage_of
 from mammojax.study.checkpoints import checkpoint_path, stored_shapes
-from mammojax.study.records import read_record
+from mammojax.study.stored import read_record
 from mammojax.study.workdir import replicas_of, stored_run
 
 

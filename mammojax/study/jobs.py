@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,11 +11,19 @@ from ml_collections import ConfigDict
 
 from mammojax.config.trials import Trial
 from mammojax.data.rois import Rois, load_rois
-from mammojax.data.splits import Fold, make_folds, set_aside_validation
+from mammojax.data.splits import (
+    Fold,
+    inner_folds,
+    make_folds,
+    set_aside_validation,
+    training_subset,
+)
 from mammojax.errors import UserError
 from mammojax.models.architectures import find_architecture
 from mammojax.models.network import needs_pretrained_size
 from mammojax.storage import digest
+from mammojax.study.earlier import earlier_run, earlier_start, refuse_seen
+from mammojax.study.stored import replica_key
 from mammojax.training.model import (
     Model,
     Start,
@@ -54,8 +63,15 @@ class Job:
 
     @property
     def tasks(self) -> list["Task"]:
-        seeds = range(self.trial.config.seeds)
-        return [Task(self, *fold, seed) for seed in seeds for fold in self.folds]
+        config, tasks = self.trial.config, []
+        for seed, (whole, validation) in itertools.product(range(config.seeds), self.folds):
+            fold = training_subset(self.rois, whole, config.data.train_fraction, seed)
+            tasks.append(Task(self, fold, validation, seed))
+            if count := config.select.folds:
+                inner = inner_folds(self.rois, fold, count, config.split.seed)
+                for part, name in zip(inner, inner_names(count), strict=True):
+                    tasks.append(Task(self, part, validation, seed, name))
+        return tasks
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,25 +82,26 @@ class Task:
     fold: Fold
     validation: np.ndarray
     seed: int
+    inner: str = ""  # which inner fold of `fold.name` it holds out, if it only serves a choice
 
     @functools.cached_property
     def key(self) -> str:
-        return replica_key(self.job.key, self.fold.name, self.seed)
+        return replica_key(self.job.key, self.fold.name, self.seed, self.inner)
 
     def replica(self) -> Replica:
-        config = self.job.trial.config
-        return make_replica(config, self.job.rois, self.fold, self.validation, self.seed)
+        config, rois = self.job.trial.config, self.job.rois
+        return make_replica(config, rois, self.fold, self.validation, self.seed, bool(self.inner))
 
 
-def replica_key(trial_key: str, fold: str, seed: int) -> str:
-    return digest(trial_key, fold, seed)
+def inner_names(count: int) -> list[str]:
+    return [f"{number + 1} of {count}" for number in range(count)]
 
 
 def resolve_jobs(trials: Sequence[Trial]) -> list[Job]:
     """Trials share the decoded data, the folds and the weights that they have in common."""
     loaded: dict[tuple[object, ...], Rois] = {}
     splits: dict[str, list[Fold]] = {}
-    start = functools.cache(load_start)
+    from_file, from_run = functools.cache(load_start), functools.cache(earlier_start)
 
     def rois_of(trial: Trial) -> Rois:
         data, architecture = _data_at_needed_size(trial), find_architecture(trial.config.model.name)
@@ -108,20 +125,22 @@ def resolve_jobs(trials: Sequence[Trial]) -> list[Job]:
         parts = [set_aside_validation(rois, fold, split.validation, split.seed) for fold in folds]
         return [(replace(f, train=part[0]), part[1]) for f, part in zip(folds, parts, strict=True)]
 
+    def job_of(trial: Trial, rois: Rois, model: Model, folds: list[tuple[Fold, np.ndarray]]) -> Job:
+        name, source = trial.config.model.name, trial.config.model.weights
+        if run := earlier_run(source):
+            start = from_run(*run, name, model)
+            refuse_seen(start, source, rois, (fold for fold, _ in folds))
+        else:
+            start = from_file(name, source, pretrained_paths(model))
+        return Job(trial, rois, model, start, folds)
+
     # The cheap checks of all trials come before the first download.
     checked = []
     for trial in trials:
         rois = rois_of(trial)
         model = build_model(trial.settings, rois.pixels.shape[-1])
         checked.append((trial, rois, model, folds_of(trial, rois)))
-    return [
-        Job(trial, rois, model, start(*_weight_source(trial), pretrained_paths(model)), folds)
-        for trial, rois, model, folds in checked
-    ]
-
-
-def _weight_source(trial: Trial) -> tuple[str, str]:
-    return trial.config.model.name, trial.config.model.weights
+    return [job_of(*parts) for parts in checked]
 
 
 def _data_at_needed_size(trial: Trial) -> ConfigDict:

@@ -24,7 +24,7 @@ def print_summary(summary: dict[str, Any], workdir: str | Path) -> None:
             f"{trial['replicas']}"
             + (f" (+{trial['diverged']} diverged)" if trial["diverged"] else ""),
         )
-        for trial in summary["trials"]
+        for trial in summary["trials"] + summary.get("selected", [])
     ]
     title = "Held-out results" + (" on synthetic phantoms" if summary["synthetic"] else "")
     header = ("Trial", "AUC", "SD, folds", "95% interval", "Accuracy", "Train AUC", "Replicas")

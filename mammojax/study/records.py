@@ -1,6 +1,5 @@
 """One record per finished replica, and the tables that are rebuilt from the records."""
 
-import json
 import math
 from pathlib import Path
 from typing import Any
@@ -8,19 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mammojax.auc import auc
 from mammojax.data.splits import patient_groups
 from mammojax.data.tables import write_table
 from mammojax.models.stages import Weights
 from mammojax.results import FORMAT
 from mammojax.storage import write_json
 from mammojax.study.jobs import Job, Task
-from mammojax.study.workdir import Run, replicas_of
+from mammojax.study.stored import Record, read_record, record_path
+from mammojax.study.workdir import Run, inner_replicas_of, replicas_of
 from mammojax.training.loop import Outcome
 from mammojax.training.replicas import Replica
 from mammojax.training.rmsd import weight_change
 from mammojax.training.stopping import Epoch
 
-Record = dict[str, Any]
 _COLUMNS = {
     "predictions": ("roi", "patient", "label", "score"),
     "history": ("epoch", *Epoch._fields),
@@ -50,6 +50,11 @@ def make_record(
     }
     if outcome.stop_reason == "diverged":
         return record
+    if task.inner:
+        return record | {"auc": _finite(float(auc(replica.labels[task.fold.test], outcome.scores)))}
+    used = np.concatenate([task.fold.train, task.validation, task.fold.test])
+    if len(used) < len(table):
+        record["unused"] = np.setdiff1d(np.arange(len(table)), used).tolist()  # rows of data.csv
     changes = [
         (stage.name, *weight_change(frozen | start, frozen | outcome.weights, stage.name))
         if stage.name in model.training_stages
@@ -61,15 +66,7 @@ def make_record(
 
 
 def write_record(workdir: Path, key: str, record: Record) -> None:
-    write_json(_path(workdir, key), record)
-
-
-def read_record(workdir: Path, key: str) -> Record | None:
-    """None for a replica that is not finished, or whose record a power cut left empty."""
-    try:
-        return json.loads(_path(workdir, key).read_text(encoding="utf-8"))
-    except (FileNotFoundError, ValueError):
-        return None
+    write_json(record_path(workdir, key), record)
 
 
 def write_tables(workdir: Path, run: Run, job: Job) -> None:
@@ -85,6 +82,19 @@ def write_tables(workdir: Path, run: Run, job: Job) -> None:
         parts = [pd.DataFrame(name | record[table]) for name, record in finished if table in record]
         empty = pd.DataFrame(columns=["trial", "fold", "seed", *columns])
         write_table(pd.concat(parts) if parts else empty, workdir / f"{table}.csv")
+    inner = [
+        {
+            "trial": trial["name"],
+            "fold": fold,
+            "seed": seed,
+            "inner": part,
+            "auc": record.get("auc"),
+        }
+        for trial, fold, seed, part, key in inner_replicas_of(run)
+        if (record := read_record(workdir, key))
+    ]
+    if inner:
+        write_table(pd.DataFrame(inner), workdir / "inner.csv")
 
     held_out_in = np.full(len(job.rois), "", object)
     for fold, _ in job.folds:
@@ -96,10 +106,6 @@ def write_tables(workdir: Path, run: Run, job: Job) -> None:
     }
     table = job.rois.table.rename(columns={name: f"manifest_{name}" for name in ours})
     write_table(table.assign(**ours), workdir / "data.csv")
-
-
-def _path(workdir: Path, key: str) -> Path:
-    return workdir / "records" / f"{key}.json"
 
 
 def _columns(table: str, rows: list[tuple[Any, ...]]) -> dict[str, list[Any]]:

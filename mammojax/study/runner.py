@@ -11,11 +11,10 @@ import jax
 from ml_collections import ConfigDict
 
 from mammojax.allocator import reused_memory
+from mammojax.analysis.saliency import saliency_stage
 from mammojax.config import load_config
 from mammojax.config.trials import expand_trials, select_trials
-from mammojax.data.corruption import shuffle_pixels
 from mammojax.errors import UserError
-from mammojax.results import load_results
 from mammojax.storage import safe_name, write_json
 from mammojax.study import processes
 from mammojax.study.checkpoints import checkpoint_path, save_weights
@@ -23,7 +22,8 @@ from mammojax.study.estimates import Estimate, checkpoint_bytes, estimate_groups
 from mammojax.study.execution import train_group
 from mammojax.study.groups import Group, group_jobs
 from mammojax.study.jobs import Job, Task, resolve_jobs
-from mammojax.study.records import read_record, write_tables
+from mammojax.study.records import write_tables
+from mammojax.study.stored import read_record
 from mammojax.study.workdir import locked, merge_run, stored_run
 from mammojax.terminal import say
 from mammojax.training.compilations import kept_compilations
@@ -51,7 +51,7 @@ class _Study:
     def pending(self, tasks: Sequence[Task]) -> list[Task]:
         def finished(task: Task) -> bool:
             record = read_record(self.workdir, task.key)
-            if not record or not self.keep or record["replica"]["stop_reason"] == "diverged":
+            if not record or not self.keep or "predictions" not in record:  # inner, or diverged
                 return bool(record)
             return checkpoint_path(self.workdir, task.key).exists()
 
@@ -94,6 +94,8 @@ def _checked_study(config: Config, workdir: str | Path | None, only: Sequence[st
     stored_run(folder)  # refuses a foreign folder before any data is read
     patterns = [only] if isinstance(only, str) else only
     jobs = resolve_jobs(select_trials(expand_trials(loaded), patterns))
+    for job in jobs if loaded.gallery.stage else ():
+        saliency_stage(job.model, loaded.gallery.stage)  # refuses a stage that has no map
     study = _Study(loaded, folder, jobs, group_jobs(jobs))
     study.merged_run()  # refuses a conflict before anything is written
     return study
@@ -145,19 +147,12 @@ def _train(study: _Study) -> None:
 
 
 def _write_results(study: _Study) -> dict[str, Any]:
-    from mammojax.figures.gallery import write_gallery
     from mammojax.figures.report import write_report
+    from mammojax.study.illustration import illustrate
 
     if missing := sum(len(study.pending(group.tasks)) for group in study.groups):
         raise UserError(f"Another process left {missing} replicas unfinished. Repeat the command.")
-    run, rois = study.merged_run(), study.jobs[0].rois
-    write_tables(study.workdir, run, study.jobs[0])
+    write_tables(study.workdir, study.merged_run(), study.jobs[0])
     summary = write_report(study.workdir)
-
-    def shuffled(kind: str, rows: Any) -> Any:
-        return shuffle_pixels(rois.pixels[rows], rois.table["roi"].iloc[rows], kind)
-
-    corrupted = any(trial["settings"]["corrupt.pixels"] != "none" for trial in run["trials"])
-    results = load_results(study.workdir)
-    write_gallery(results, study.workdir, rois.pixels, shuffled if corrupted else None)
+    illustrate(study.workdir, study.jobs)
     return summary

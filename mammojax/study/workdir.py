@@ -15,7 +15,8 @@ from mammojax.errors import UserError
 from mammojax.models.outline import count_weights
 from mammojax.results import FORMAT, read_run_config
 from mammojax.storage import remove_partial_writes
-from mammojax.study.jobs import Job, replica_key
+from mammojax.study.jobs import Job, inner_names
+from mammojax.study.stored import replica_key
 
 Run = dict[str, Any]
 _PACKAGES = ("mammojax", "jax", "flax", "optax", "orbax-checkpoint", "numpy")
@@ -56,6 +57,7 @@ def merge_run(
         for name in entries.keys() & known.keys():
             _check_same_trial(workdir, known[name], entries[name])
             entries[name]["seeds"] = max(entries[name]["seeds"], known[name]["seeds"])
+            entries[name]["inner_folds"] = config.select.folds or known[name].get("inner_folds")
         entries = known | entries
     names = [trial.name for trial in trials]
     order = [name for name in names if name in entries] if entries.keys() <= {*names} else entries
@@ -73,6 +75,8 @@ def merge_run(
         },
         "folds": next(iter(entries.values()))["folds"],
         "trials": [entries[name] for name in order],
+        "seen_earlier": (stored or {}).get("seen_earlier", {})
+        | {job.start.digest: job.start.seen for job in jobs if job.start.seen},
     }
 
 
@@ -84,6 +88,13 @@ def replicas_of(run: Run) -> Iterator[tuple[dict[str, Any], str, int, str]]:
                 yield trial, fold, seed, replica_key(trial["key"], fold, seed)
 
 
+def inner_replicas_of(run: Run) -> Iterator[tuple[dict[str, Any], str, int, str, str]]:
+    """Each inner replica's trial, outer fold, seed, inner fold and key."""
+    for trial, fold, seed, _ in replicas_of(run):
+        for inner in inner_names(trial.get("inner_folds") or 0):
+            yield trial, fold, seed, inner, replica_key(trial["key"], fold, seed, inner)
+
+
 def _describe(job: Job) -> dict[str, Any]:
     return {
         "name": job.trial.name,
@@ -91,6 +102,7 @@ def _describe(job: Job) -> dict[str, Any]:
         "settings": job.trial.settings,
         "seeds": job.trial.config.seeds,
         "folds": [fold.name for fold, _ in job.folds],
+        "inner_folds": job.trial.config.select.folds,
         "size": job.model.size,
         "stages": [stage.name for stage in job.model.stages],
         "frozen_stages": job.model.prefix,

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from mammojax.data.views import VIEWS, render_views
+from mammojax.data.views import VIEWS, render_views, view_maps
 from mammojax.models.ops.backend import compile_network, plain_operations
 from mammojax.models.stages import Stage, Weights, from_pixels, run_stages, stage_of
 from mammojax.terminal import progress
@@ -74,6 +74,17 @@ def deepen(bank: Bank, model: Model, frozen: Weights, cut: int) -> Bank:
             values = _write_chunk(values, x, first)
             advance(1)
     return Bank(values, cut=cut)
+
+
+def view_chunks(pixels: np.ndarray, views: int, model: Model, title: str) -> Iterator[Array]:
+    """The first `views` orientations of each ROI in turn. The last chunk has spare rows."""
+    bank = jax.device_put(Bank(pixels, np.repeat(view_maps([""]), len(pixels), axis=0)))
+    chunk = chunk_size(model.size)
+    firsts = range(0, len(pixels) * views, chunk)
+    with progress(title, len(firsts)) as advance:
+        for first in firsts:
+            yield read_chunk(bank, first, chunk, views, model.dtype)
+            advance(1)
 
 
 def infer(stages: Sequence[Stage], weights: Weights, x: Array) -> Array:

@@ -70,7 +70,7 @@ def train_stack(
     best = jax.tree.map(jnp.copy, state.weights) if validating else {}
     histories: list[list[Epoch]] = [[] for _ in replicas]
     if saved := store and store.load():
-        (state, best), histories = _unpack(saved, setup.plan, (state, best))
+        state, best, histories = _unpack(saved, setup.plan, state, best)
     elif setup.model.added_norms:
         state = _calibrate(setup, replicas, state)
 
@@ -92,22 +92,30 @@ def train_stack(
         advance(sum(rules[i].epochs - epoch for i in ended))
         active = [i for i in active if i not in ended]
         if active and store and store.due():
-            store.save(_pack((state, best), histories))
+            store.save(_pack(state, best, histories))
     return _outcomes(setup, replicas, state._replace(weights=best or state.weights), histories)
 
 
-def _pack(arrays: Any, histories: list[list[Epoch]]) -> Weights:
-    packed = {f"array{index}": leaf for index, leaf in enumerate(jax.tree.leaves(arrays))}
+def _progress(state: State, best: Weights) -> tuple[list[Any], Any]:
+    """What a snapshot holds. The recipe comes from the config again."""
+    return jax.tree.flatten((state._replace(recipe=None), best))  # type: ignore[arg-type]
+
+
+def _pack(state: State, best: Weights, histories: list[list[Epoch]]) -> Weights:
+    packed = {f"array{index}": leaf for index, leaf in enumerate(_progress(state, best)[0])}
     epochs = np.array([epoch for history in histories for epoch in history])
     return packed | {"epochs": epochs, "counts": np.array([len(each) for each in histories])}
 
 
-def _unpack(packed: Weights, plan: Plan, like: Any) -> tuple[Any, list[list[Epoch]]]:
-    fresh, structure = jax.tree.flatten(like)
+def _unpack(
+    packed: Weights, plan: Plan, state: State, best: Weights
+) -> tuple[State, Weights, list[list[Epoch]]]:
+    fresh, structure = _progress(state, best)
     leaves = [packed[f"array{index}"] for index in range(len(fresh))]
     parts = np.split(packed["epochs"], np.cumsum(packed["counts"])[:-1])
     histories = [[Epoch(*row) for row in part.tolist()] for part in parts]
-    return deal(plan, jax.tree.unflatten(structure, leaves)), histories
+    saved, best = deal(plan, jax.tree.unflatten(structure, leaves))
+    return saved._replace(recipe=state.recipe), best, histories
 
 
 def _outcomes(

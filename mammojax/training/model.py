@@ -114,6 +114,7 @@ class Start:
 
     pretrained: Weights
     digest: str
+    seen: Mapping[str, list[str]] | None = None  # what an earlier run trained them on
 
     def frozen(self, model: Model) -> Weights:
         """All replicas share these, so random ones are the same for every seed."""

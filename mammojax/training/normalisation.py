@@ -1,4 +1,4 @@
-"""Starts added batch normalisation as the identity, from a replica's own training ROIs."""
+"""Added batch normalisation: started as the identity, and folded away again."""
 
 from collections.abc import Sequence
 
@@ -24,3 +24,15 @@ def identity_norms(layers: Sequence[str], moments: Weights, counts: np.ndarray) 
         values["scale"] = np.sqrt(variance + EPSILON)
         weights |= {f"{layer}/{name}": value.astype(np.float32) for name, value in values.items()}
     return weights
+
+
+def fold_norms(weights: Weights, layers: Sequence[str]) -> Weights:
+    """The same function in inference mode, with each layer's normalisation in its kernel."""
+    folded = dict(weights)
+    for layer in layers:
+        names = ("scale", "offset", "mean", "variance")
+        scale, offset, mean, variance = (folded.pop(f"{layer}/{name}") for name in names)
+        gain = scale / np.sqrt(variance + EPSILON)
+        folded[f"{layer}/kernel"] = weights[f"{layer}/kernel"] * gain
+        folded[f"{layer}/bias"] = (weights[f"{layer}/bias"] - mean) * gain + offset
+    return folded

@@ -39,12 +39,14 @@ class Replica:
 
 
 def make_replica(
-    config: ConfigDict, rois: Rois, fold: Fold, validation: np.ndarray, seed: int
+    config: ConfigDict, rois: Rois, fold: Fold, validation: np.ndarray, seed: int, inner: bool
 ) -> Replica:
+    """An inner fold holds out training ROIs, so their labels stay as corrupted as the others."""
     truth = rois.table["label"].to_numpy(np.int32)
     names = rois.table["roi"].tolist()
     labels = flip_labels(truth, names, config.corrupt.labels, seed, fold.name).copy()
-    labels[fold.test] = truth[fold.test]
+    if not inner:
+        labels[fold.test] = truth[fold.test]
     return Replica(config, fold, validation, seed, labels)
 
 

@@ -13,6 +13,7 @@ from mammojax.models.stages import Weights
 from mammojax.terminal import Advance
 from mammojax.training.model import Model
 from mammojax.training.planner import Plan
+from mammojax.training.recipe import Recipe, recipe_of
 from mammojax.training.replicas import Batch, Replica
 from mammojax.training.step import Shared, State, initial_state, train_step
 
@@ -47,7 +48,9 @@ def start_stack(
     weights = {path: np.stack([starts[i][path] for i in places]) for path in model.changing}
     seeds = np.array([replicas[i].seed for i in places], np.uint32)
     rates = np.array([replicas[i].config.train.learning_rate for i in places], np.float32)
-    return _compiled_start(model, plan.devices)(frozen, *deal(plan, (weights, seeds, rates)))
+    recipes = Recipe(*map(np.array, zip(*(recipe_of(replicas[i]) for i in places), strict=True)))
+    own = deal(plan, (weights, seeds, rates, recipes))
+    return _compiled_start(model, plan.devices)(frozen, *own)
 
 
 def run_steps(

@@ -15,6 +15,7 @@ from mammojax.models.stages import Mode, Output, Weights, run_stages
 from mammojax.training.features import Bank, read_bank
 from mammojax.training.freezing import optimizer
 from mammojax.training.model import Model
+from mammojax.training.recipe import Recipe, rate_factor, row_losses
 from mammojax.training.replicas import Batch
 
 _MOMENTUM = 0.9  # of the running statistics, as in PyTorch
@@ -31,14 +32,20 @@ class State(NamedTuple):
     step: Array
     seed: Array
     learning_rate: Array
+    recipe: Recipe
 
 
 def initial_state(
-    model: Model, frozen: Weights, weights: Weights, seed: Array, learning_rate: Array
+    model: Model,
+    frozen: Weights,
+    weights: Weights,
+    seed: Array,
+    learning_rate: Array,
+    recipe: Recipe,
 ) -> State:
     every = frozen | weights
     moments = optimizer({path: model.labels[path] for path in every}, learning_rate).init(every)
-    return State(weights, moments, jnp.zeros((), jnp.int32), seed, learning_rate)
+    return State(weights, moments, jnp.zeros((), jnp.int32), seed, learning_rate, recipe)
 
 
 def train_step(
@@ -53,18 +60,20 @@ def train_step(
     }
     mode = Mode(batch.real, on_batch=model.training_norms, keys=keys)
 
+    def losses_of(logits: Array) -> Array:
+        return row_losses(state.recipe, margin(logits), batch.labels)
+
     def objective(weights: Weights) -> tuple[Array, tuple[Array, Output]]:
         output = _forward(model, shared, weights, batch, mode)
-        losses = _cross_entropy(output.value, batch.labels)
-        side = sum(
-            weight * _cross_entropy(logits, batch.labels) for weight, logits in output.auxiliary
-        )
+        losses = losses_of(output.value)
+        side = sum(weight * losses_of(logits) for weight, logits in output.auxiliary)
         total = jnp.where(batch.real > 0, losses + side, 0).sum()
         return total / jnp.maximum(batch.real.sum(), 1), (losses, output)
 
     gradients, (losses, output) = jax.grad(objective, has_aux=True)(state.weights)
     gradients |= jax.tree.map(jnp.zeros_like, shared.frozen)
-    transform = optimizer({path: model.labels[path] for path in gradients}, state.learning_rate)
+    rate = state.learning_rate * rate_factor(state.recipe, state.step)
+    transform = optimizer({path: model.labels[path] for path in gradients}, rate)
     with jax.numpy_dtype_promotion("standard"):  # optax raises a float to an integer power
         updates, moments = transform.update(gradients, state.optimizer)
     weights = {path: value + updates[path] for path, value in state.weights.items()}
@@ -101,8 +110,3 @@ def probability(margins: np.ndarray) -> np.ndarray:
     """The logistic function, in float64."""
     with np.errstate(over="ignore"):
         return 1 / (1 + np.exp(-margins.astype(np.float64)))
-
-
-def _cross_entropy(logits: Array, labels: Array) -> Array:
-    """Of the softmax over two logits."""
-    return optax.sigmoid_binary_cross_entropy(margin(logits), labels.astype(jnp.float32))

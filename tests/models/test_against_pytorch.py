@@ -14,6 +14,7 @@ from mammojax.models.ops.backend import compile_network
 from mammojax.models.weights.conversion import convert_tensors
 from mammojax.training.features import Bank
 from mammojax.training.freezing import STATISTIC, TRAINED
+from mammojax.training.recipe import Recipe
 from mammojax.training.replicas import Batch
 from mammojax.training.step import Shared, initial_state, train_step
 from tests import tiny
@@ -56,7 +57,7 @@ def test_gradients_and_three_adam_steps(name, tap, smooth, tolerance, monkeypatc
 
     start = as_ours(peer.state_dict())
     shared = Shared({}, Bank(job.rois.pixels, view_maps(job.rois.table["roi"])))
-    state = initial_state(job.model, {}, start, jnp.uint32(0), jnp.float32(RATE))
+    state = initial_state(job.model, {}, start, jnp.uint32(0), jnp.float32(RATE), Recipe())
     step = compile_network(functools.partial(train_step, job.model))
     adam = torch.optim.Adam(peer.parameters(), RATE)
     for rois in np.arange(48, dtype=np.int32).reshape(3, 16):

@@ -15,6 +15,7 @@ from mammojax.models.ops.backend import plain_operations
 from mammojax.models.stages import Mode, from_pixels, run_stages
 from mammojax.training.features import Bank
 from mammojax.training.freezing import FROZEN, optimizer
+from mammojax.training.recipe import Recipe
 from mammojax.training.replicas import Batch
 from mammojax.training.rmsd import weight_change
 from mammojax.training.step import Shared, initial_state, score_step, train_step
@@ -25,7 +26,7 @@ def begin(**changes):
     job = tiny.job(**changes)
     frozen, weights = job.start.frozen(job.model), job.start.changing(job.model, 0)
     shared = Shared(frozen, Bank(job.rois.pixels, view_maps(job.rois.table["roi"])))
-    state = initial_state(job.model, frozen, weights, jnp.uint32(0), jnp.float32(1e-2))
+    state = initial_state(job.model, frozen, weights, jnp.uint32(0), jnp.float32(1e-2), Recipe())
     return job, shared, state
 
 

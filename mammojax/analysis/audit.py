@@ -1,0 +1,34 @@
+"""Ranks ROIs by how strongly their out-of-fold scores contradict their labels."""
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit, logit
+
+from mammojax.analysis.subgroups import pooling_units
+from mammojax.analysis.trials import Trial
+
+_SUREST = 1e-12  # keeps the log-odds of a saturated score finite
+
+
+def held_out_scores(data: pd.DataFrame, trial: Trial) -> pd.DataFrame:
+    """The held-out rows of data.csv, with their `fold` and their `score` averaged over seeds."""
+    return pd.concat(
+        data.loc[fold.rows, ["roi", "patient", "label"]].assign(
+            fold=fold.name, score=fold.scores.mean(axis=0)
+        )
+        for fold in trial.folds
+    )
+
+
+def audit_labels(data: pd.DataFrame, trial: Trial) -> pd.DataFrame:
+    """`held_out_scores` with each label's `doubt`, from 0 to 1, the most doubtful first.
+
+    Half of the log-odds are the ROI's own, and half those of all views of its lesion, or else of
+    its breast or patient: a wrong label disagrees with the other view too, unlike a hard view.
+    """
+    cases = held_out_scores(data, trial)
+    own = logit(cases["score"].clip(_SUREST, 1 - _SUREST))
+    finest = next(iter(pooling_units(data).values()))
+    log_odds = (own + own.groupby(finest[cases.index]).transform("mean")) / 2
+    doubt = expit(np.where(cases["label"] == 1, -log_odds, log_odds))
+    return cases.assign(doubt=doubt).sort_values("doubt", ascending=False, kind="stable")

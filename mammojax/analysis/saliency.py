@@ -1,0 +1,85 @@
+"""Grad-CAM (Selvaraju et al. 2017): where in an ROI a stage finds its evidence."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import Float
+from PIL import Image
+
+from mammojax.data.views import restore_orientation
+from mammojax.errors import unknown
+from mammojax.models.ops.backend import compile_network
+from mammojax.models.outline import outline
+from mammojax.models.stages import Stage, Weights, pool_positions, run_stages
+from mammojax.training.features import infer, view_chunks
+from mammojax.training.model import Model
+from mammojax.training.step import margin
+
+_COARSEST = 4  # cells along a side of the default stage's map
+
+
+def saliency_stage(model: Model, name: str = "") -> int:
+    """The index of the named stage, or else of the deepest whose map is fine enough."""
+    unpooled = (outline(_up_to(model, index), model.size) for index in range(len(model.stages)))
+    sides = {i: math.isqrt(math.prod(each.inputs[-1][:-1])) for i, each in enumerate(unpooled)}
+    maps = {model.stages[index].name: index for index, side in sides.items() if side > 1}
+    if not name:
+        return max(maps.values(), key=lambda index: (min(sides[index], _COARSEST), index))
+    if name not in maps:
+        raise unknown("stage with a map", name, maps)
+    return maps[name]
+
+
+def evidence(
+    model: Model,
+    frozen: Weights,
+    replicas: Sequence[Weights],
+    pixels: Float[np.ndarray, "roi size size"],
+    stage: int,
+    views: int,
+) -> Float[np.ndarray, "roi side side"]:
+    """Positive for malignancy and negative against it, averaged over replicas and views."""
+    stages, shared, parts = _up_to(model, stage), min(model.prefix, stage + 1), []
+    weigh = _compiled_weighing(model, stage)
+    for chunk in view_chunks(pixels, views, model, "Grad-CAM"):
+        x = infer(stages[:shared], frozen, chunk)
+        each = (frozen | own for own in replicas)
+        parts.append(np.mean([weigh(w, infer(stages[shared:], w, x)) for w in each], axis=0))
+    maps = np.concatenate(parts)[: len(pixels) * views]
+    return np.mean([restore_orientation(maps[v::views], v) for v in range(views)], axis=0)
+
+
+def heat_map(signed: Float[np.ndarray, "side side"], malignant: bool, size: int) -> np.ndarray:
+    """The evidence for one call, at the ROI's size and from 0 to 1."""
+    image = Image.fromarray(np.float32(1 if malignant else -1) * signed.astype(np.float32))
+    heat = np.maximum(np.asarray(image.resize((size, size), Image.Resampling.BICUBIC)), 0)
+    return heat / (heat.max() or 1)
+
+
+def _up_to(model: Model, stage: int) -> tuple[Stage, ...]:
+    return (*model.stages[:stage], replace(model.stages[stage], pooled=False))
+
+
+@functools.cache
+def _compiled_weighing(model: Model, stage: int) -> Any:
+    def grad_cam(weights: Weights, x: Array) -> Float[Array, "batch side side"]:
+        def total_margin(x: Array) -> Array:
+            x = pool_positions(x) if model.stages[stage].pooled else x
+            return margin(run_stages(model.stages[stage + 1 :], weights, x).value).sum()
+
+        # A transformer's class token comes before its patches, and has no place.
+        side = math.isqrt(math.prod(x.shape[:-2]))
+        values, gradients = (
+            each.astype(jnp.float32).reshape(-1, *x.shape[-2:])[-(side**2) :]
+            for each in (x, jax.grad(total_margin)(x))
+        )
+        return (values * gradients.mean(axis=0)).sum(axis=-1).T.reshape(-1, side, side)
+
+    return compile_network(grad_cam)

@@ -1,0 +1,47 @@
+"""Nested selection: each outer fold takes the trial that did best within its training patients."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from mammojax.analysis.trials import Trial, differing_keys, grouped, of_winners
+
+# What a trial is given, as against what it does with it. Only trials that agree in these compete.
+_CONDITIONS = ("split.", "corrupt.", "data.train_fraction")
+
+
+@dataclass(frozen=True, eq=False)
+class Selection:
+    trial: Trial  # each fold's results from that fold's winner
+    winners: dict[str, Trial]  # by outer fold
+    inner_aucs: dict[str, float]  # of the winners
+
+
+def select_by_inner_folds(trials: Sequence[Trial], inner: pd.DataFrame | None) -> list[Selection]:
+    """A trial with a diverged or missing inner replica does not compete in that outer fold."""
+    if inner is None:
+        return []
+    scored = inner.groupby(["trial", "fold"])["auc"].agg(["mean", "count"])
+    conditions = [key for key in differing_keys(trials) if key.startswith(_CONDITIONS)]
+
+    def condition(trial: Trial) -> str:
+        return " ".join(f"{key.partition('.')[2]}={trial.settings[key]}" for key in conditions)
+
+    def inner_aucs(trial: Trial) -> pd.Series:
+        planned = trial.spec["seeds"] * (trial.spec.get("inner_folds") or 0)
+        own = scored[scored.index.get_level_values("trial") == trial.spec["name"]]
+        return own["mean"][own["count"] == planned].droplevel("trial")
+
+    selections = []
+    for name, rivals in grouped(trials, condition).items():
+        aucs = pd.DataFrame(dict(enumerate(map(inner_aucs, rivals))), dtype=float)
+        if aucs.empty or len(rivals) < 2:
+            continue
+        folds = [fold for fold in rivals[0].spec["folds"] if fold in aucs.index]
+        winners = {fold: rivals[aucs.loc[fold].idxmax()] for fold in folds}
+        label = f"selected {name}".strip()
+        lost = sum(t.spec["seeds"] - sum(t.replicas["fold"] == f) for f, t in winners.items())
+        trial = of_winners(label, rivals[0].spec | {"name": label}, winners, lost)
+        selections.append(Selection(trial, winners, aucs.max(axis="columns").to_dict()))
+    return selections

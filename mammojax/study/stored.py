@@ -1,0 +1,96 @@
+"""What a workdir holds of its finished replicas: their records, weights and training ROIs."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from mammojax.errors import UserError, unknown
+from mammojax.models.stages import Weights
+from mammojax.results import Results
+from mammojax.storage import digest
+from mammojax.study.checkpoints import checkpoint_path, restore_weights
+from mammojax.training.model import Model, build_model
+
+Record = dict[str, Any]
+Seen = dict[str, list[str]]  # the values of `picture` and `patient` that weights have learnt from
+
+
+@dataclass(frozen=True, eq=False)
+class StoredTrial:
+    """Some replicas of one trial."""
+
+    settings: dict[str, Any]
+    model: Model
+    frozen_checkpoint: Path | None
+    checkpoints: dict[tuple[str, int], Path]  # by fold and seed
+    seen: Seen  # by any of them, or by an earlier run that they started from
+
+    def frozen(self) -> Weights:
+        return restore_weights(self.frozen_checkpoint) if self.frozen_checkpoint else {}
+
+
+def replica_key(trial_key: str, fold: str, seed: int, inner: str = "") -> str:
+    return digest(trial_key, fold, seed, *filter(None, [inner]))
+
+
+def record_path(workdir: Path, key: str) -> Path:
+    return workdir / "records" / f"{key}.json"
+
+
+def read_record(workdir: Path, key: str) -> Record | None:
+    """None for a replica that is not finished, or whose record a power cut left empty."""
+    try:
+        return json.loads(record_path(workdir, key).read_text(encoding="utf-8"))
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def stored_trial(
+    workdir: Path,
+    results: Results,
+    trial: str | None,
+    fold: str | int | None = None,
+    seed: int | None = None,
+) -> StoredTrial:
+    """All of a trial's replicas, or those of one fold or seed. Only a study needs `trial`."""
+    entry = _entry(results, workdir, trial)
+    scored = results.predictions[results.predictions["trial"] == entry["name"]]
+    for column, wanted in (("fold", fold), ("seed", seed)):
+        values = scored[column].astype(str)
+        if wanted is not None and str(wanted) not in set(values):
+            raise unknown(column, wanted, values.unique())
+        scored = scored if wanted is None else scored[values == str(wanted)]
+
+    checkpoints, seen = {}, np.zeros(len(results.data), bool)
+    for (name, number), held_out in scored.groupby(["fold", "seed"])["roi"]:
+        key = replica_key(entry["key"], name, int(number))
+        checkpoints[name, int(number)] = checkpoint_path(workdir, key)
+        used = ~results.data["roi"].isin(held_out).to_numpy()
+        used[(read_record(workdir, key) or {}).get("unused", [])] = False
+        seen |= used
+    if not checkpoints or not all(path.exists() for path in checkpoints.values()):
+        raise UserError(
+            f"{workdir} has no weights for {entry['name']!r}. Unless its replicas diverged, repeat "
+            "its run with --config.checkpoint.keep=all."
+        )
+    earlier = results.config.get("seen_earlier", {}).get(entry["weights"], {})
+    shared = entry["frozen_checkpoint"]
+    return StoredTrial(
+        entry["settings"],
+        build_model(entry["settings"], entry["size"]),
+        checkpoint_path(workdir, shared) if shared else None,
+        checkpoints,
+        {c: sorted({*results.data[c][seen], *earlier.get(c, ())}) for c in ("picture", "patient")},
+    )
+
+
+def _entry(results: Results, workdir: Path, trial: str | None) -> dict[str, Any]:
+    entries = {entry["name"]: entry for entry in results.config["trials"]}
+    if trial is None and len(entries) > 1:
+        raise UserError(f"{workdir} holds a study. Name one trial: {', '.join(entries)}.")
+    if trial is not None and trial not in entries:
+        raise unknown("trial", trial, entries)
+    return entries[trial or next(iter(entries))]
