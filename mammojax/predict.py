@@ -36,9 +36,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         ensemble = load_model(arguments.workdir, arguments.trial, arguments.fold, arguments.seed)
         scores = score_rois(ensemble, arguments.data, arguments.saliency, arguments.stage)
     write_table(scores, out)
+    count = sum(len(member.replicas) for member in ensemble.members)
     trained = " trained on synthetic phantoms" if ensemble.data["synthetic"] else ""
     print(
-        f"Wrote {out}: {len(scores):,} ROIs, scored by {len(ensemble.replicas)} replicas{trained}. "
+        f"Wrote {out}: {len(scores):,} ROIs, scored by {count} replicas{trained}. "
         f"{scores['trained_on'].sum():,} of the ROIs were trained on."
     )
     if result := validate(scores):

@@ -18,6 +18,7 @@ from mammojax.errors import unknown
 from mammojax.models.ops.backend import compile_network
 from mammojax.models.outline import outline
 from mammojax.models.stages import Stage, Weights, pool_positions, run_stages
+from mammojax.terminal import Advance
 from mammojax.training.features import infer, view_chunks
 from mammojax.training.model import Model
 from mammojax.training.step import margin
@@ -44,11 +45,12 @@ def evidence(
     pixels: Float[np.ndarray, "roi size size"],
     stage: int,
     views: int,
+    advance: Advance = lambda rois: None,
 ) -> Float[np.ndarray, "roi side side"]:
     """Positive for malignancy and negative against it, averaged over replicas and views."""
     stages, shared, parts = _up_to(model, stage), min(model.prefix, stage + 1), []
     weigh = _compiled_weighing(model, stage)
-    for chunk in view_chunks(pixels, views, model, "Grad-CAM"):
+    for chunk in view_chunks(pixels, views, model, advance):
         x = infer(stages[:shared], frozen, chunk)
         each = (frozen | own for own in replicas)
         parts.append(np.mean([weigh(w, infer(stages[shared:], w, x)) for w in each], axis=0))
@@ -56,10 +58,14 @@ def evidence(
     return np.mean([restore_orientation(maps[v::views], v) for v in range(views)], axis=0)
 
 
-def heat_map(signed: Float[np.ndarray, "side side"], malignant: bool, size: int) -> np.ndarray:
-    """The evidence for one call, at the ROI's size and from 0 to 1."""
-    image = Image.fromarray(np.float32(1 if malignant else -1) * signed.astype(np.float32))
-    heat = np.maximum(np.asarray(image.resize((size, size), Image.Resampling.BICUBIC)), 0)
+def heat_map(maps: Sequence[np.ndarray], malignant: bool, size: int) -> np.ndarray:
+    """One ROI's evidence for a call, summed over networks, at the ROI's size and from 0 to 1."""
+
+    def spread(cells: np.ndarray) -> np.ndarray:
+        per_area = Image.fromarray((cells * cells.size).astype(np.float32))
+        return np.asarray(per_area.resize((size, size), Image.Resampling.BICUBIC))
+
+    heat = np.maximum((1 if malignant else -1) * sum(map(spread, maps)), 0)
     return heat / (heat.max() or 1)
 
 

@@ -12,6 +12,7 @@ import pandas as pd
 from mammojax.analysis.intervals import Estimate, HeldOut, estimate
 from mammojax.analysis.metrics import auc_terms
 from mammojax.auc import auc
+from mammojax.config.trials import ENSEMBLE
 from mammojax.results import Results
 
 Key = TypeVar("Key", bound=Hashable)
@@ -106,26 +107,37 @@ def split_trials(results: Results) -> list[Trial]:
     diverged = results.replicas["stop_reason"] == "diverged"
     failures = results.replicas.loc[diverged, "trial"].value_counts()
     finished = results.replicas[~diverged]
-    rows = pd.Index(results.data["roi"]).get_indexer(results.predictions["roi"])
-    tables = (
-        results.predictions.assign(row=rows),
-        finished,
-        results.history.merge(finished[replica]),
-        results.rmsd,
-    )
+    tables = (results.predictions, finished, results.history.merge(finished[replica]), results.rmsd)
     indices = [table.groupby("trial").indices for table in tables]
-    patients = pd.factorize(results.data["group"])[0]
     trials = []
     for spec in results.config["trials"]:
         name = spec["name"]
         scores, *rest = (t.iloc[i.get(name, [])] for t, i in zip(tables, indices, strict=True))
-        by_fold = dict(list(scores.groupby("fold")))
-        folds = [_held_out(f, by_fold[f], patients) for f in spec["folds"] if f in by_fold]
+        folds = _folds(results.data, scores, spec["folds"])
         replicas, history, rmsd = rest
         trial = Trial(name, spec, folds, replicas, history, rmsd, int(failures.get(name, 0)))
         label = name.replace(spec["settings"]["model.weights"], trial.settings["model.weights"])
         trials.append(replace(trial, label=label))
     return _with_variants(trials)
+
+
+def ensemble_of(results: Results, trials: Sequence[Trial]) -> Trial | None:
+    """The run's ensemble. It has scores alone, and the settings of its first member."""
+    scores = results.predictions[results.predictions["trial"] == ENSEMBLE]
+    if not results.config.get("ensemble") or scores.empty:
+        return None
+    first = next(trial for trial in trials if trial.spec["name"] in results.config["ensemble"])
+    replicas = scores[["fold", "seed"]].drop_duplicates().assign(best_epoch=0, train_auc=np.nan)
+    folds = _folds(results.data, scores, first.spec["folds"])
+    spec = first.spec | {"name": ENSEMBLE}
+    return Trial(ENSEMBLE, spec, folds, replicas, first.history[:0], first.rmsd[:0], 0)
+
+
+def _folds(data: pd.DataFrame, predictions: pd.DataFrame, names: Sequence[str]) -> list[HeldOut]:
+    rows = pd.Index(data["roi"]).get_indexer(predictions["roi"])
+    by_fold = dict(list(predictions.assign(row=rows).groupby("fold")))
+    patients = pd.factorize(data["group"])[0]
+    return [_held_out(name, by_fold[name], patients) for name in names if name in by_fold]
 
 
 def _held_out(name: str, predictions: pd.DataFrame, patients: np.ndarray) -> HeldOut:

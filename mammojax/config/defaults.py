@@ -13,6 +13,7 @@ def default_config() -> ConfigDict:
     config.paper = ""  # `samala` or `tsochatzidis`: the report adds that paper's values.
     config.seeds = 5  # Seeds are 0 to n - 1, and all use the same folds.
     config.sweep = ()  # One mapping of keys to values per trial, with an optional `name`.
+    config.ensemble = ()  # Average the scores of the trials whose names match: `("*",)` for all.
 
     config.data = data = ConfigDict()
     data.path = placeholder(str)  # A manifest or a folder with one. Unset: synthetic phantoms.
@@ -67,7 +68,9 @@ def default_config() -> ConfigDict:
     gallery.stage = ""  # The stage that Grad-CAM shows. Unset: the deepest with a fine enough map.
 
     config.checkpoint = checkpoint = ConfigDict()
-    checkpoint.keep = placeholder(str)  # `all` or `none`. Unset: `all`, but `none` for a study.
+    checkpoint.keep = placeholder(
+        str
+    )  # `all` or `none`. Unset: `none` for a sweep with no ensemble.
     checkpoint.minutes = 10.0  # How often an unfinished training is saved, to resume from.
 
     config.plan = plan = ConfigDict()

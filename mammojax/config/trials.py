@@ -14,6 +14,7 @@ from mammojax.config.keys import assign, check, flatten
 from mammojax.errors import UserError, unknown
 
 MAX_TRIALS = 2000
+ENSEMBLE = "ensemble"  # the name that the mean of several trials is reported under
 _RESULT_SECTIONS = ("data", "model", "split", "train", "augment", "corrupt", "eval")
 _DATA_SET = ("data.path", "data.phantom_patients")  # known by their content, not by these keys
 Point = dict[str, Any]
@@ -97,6 +98,18 @@ def select_trials(trials: Sequence[Trial], patterns: Sequence[str]) -> list[Tria
         if not any(matches(trial, pattern) for trial in trials):
             raise unknown("trial", pattern, (trial.name for trial in trials))
     return [t for t in trials if not patterns or any(matches(t, pattern) for pattern in patterns)]
+
+
+def ensemble_members(config: ConfigDict, trials: Sequence[Trial]) -> list[str]:
+    """The names of the trials that `config.ensemble` averages."""
+    if not config.ensemble:
+        return []
+    members = select_trials(trials, config.ensemble)
+    if len(members) < 2 or any(trial.name == ENSEMBLE for trial in trials):
+        raise UserError(f"ensemble needs two or more trials, and none may be named {ENSEMBLE!r}.")
+    if len({(str(trial.config.split), trial.config.seeds) for trial in members}) > 1:
+        raise UserError("The trials of the ensemble differ in split or seeds. Give them the same.")
+    return [trial.name for trial in members]
 
 
 def _trial(base: ConfigDict, point: Point) -> Trial:

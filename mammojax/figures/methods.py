@@ -26,6 +26,9 @@ def headline(study: Study) -> str:
     trials = sorted((t for t in study.trials if pd.notna(t.auc.value)), key=lambda t: t.auc.value)
     if not trials:
         return "No replica has a held-out AUC."
+    if study.ensemble:
+        members = len(study.results.config["ensemble"])
+        return f"Held-out AUC {_auc(study.ensemble)} for the ensemble of {members} trials."
     if len(study.trials) > 1 and len(trials) > 1:
         low, high = (f"{t.auc.value:.3f} ({t.label})" for t in (trials[0], trials[-1]))
         text = f"Over {len(trials)} trials, held-out AUC runs from {low} to {high}."
@@ -180,6 +183,9 @@ def methods(study: Study) -> list[str]:
         training.append("Held-out ROIs were never corrupted.")
     if len(study.trials) < len(trials):
         training.append("In each fold, the learning rate was chosen by validation AUC.")
+    if study.ensemble:
+        members = (t.label for t in trials if t.spec["name"] in study.results.config["ensemble"])
+        training.append(f"The ensemble's score was the mean of {_listed(members, 'and')}.")
     if study.selections:
         inner = _listed(filter(None, (trial.spec.get("inner_folds") for trial in trials)))
         training.append(

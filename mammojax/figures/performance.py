@@ -21,7 +21,8 @@ def auc(study: Study) -> Plot | None:
     """Every trial's AUC with its interval. A single trial shows its folds too."""
     if not study.plotted:
         return None
-    rows = [(t.label, t.auc, t.replica_aucs.to_numpy().ravel()) for t in study.plotted]
+    trials = study.with_ensemble(study.plotted)
+    rows = [(t.label, t.auc, t.replica_aucs.to_numpy().ravel()) for t in trials]
     if len(rows) == 1 and 1 < study.plotted[0].replica_aucs.shape[1] <= 20:
         aucs = study.plotted[0].replica_aucs
         rows += [
@@ -41,7 +42,12 @@ def auc(study: Study) -> Plot | None:
     axes.errorbar(values, y, xerr=bars, fmt="o", color=COLOURS[0], **entry("Mean, 95% interval"))
     theirs = [published(study.paper, trial).auc for trial in study.plotted]
     if not np.isnan(theirs).all():
-        axes.plot(theirs, y[: len(theirs)] - 0.25, **style.PAPER, **entry("Paper, on its data"))
+        axes.plot(
+            theirs,
+            y[len(trials) - len(theirs) : len(trials)] - 0.25,
+            **style.PAPER,
+            **entry("Paper, on its data"),
+        )
     axes.axvline(0.5, **style.CHANCE)
     axes.set_yticks(y, names)
     axes.set(ylim=(len(rows) - 0.4, -0.7), xlabel="Held-out AUC")
@@ -60,7 +66,7 @@ def roc(study: Study) -> Plot | None:
     """Mean ROC curves, and calibration beside them."""
     if not study.plotted:
         return None
-    rows = style.rows_of_trials(study.plotted)
+    rows = style.rows_of_trials(study.with_ensemble(study.plotted))
     figure, axes = style.grid(len(rows), 2, 2.9)
     for (title, names), (left, right) in zip(rows, axes, strict=True):
         for index, (trial, name) in enumerate(names.items()):

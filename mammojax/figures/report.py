@@ -64,9 +64,8 @@ def write_report(workdir: str | Path) -> dict[str, Any]:
     """
     workdir = Path(workdir)
     study = Study(load_results(workdir))
-    summary = summary_of(
-        study.results, study.all_trials, study.selections, study.measures.__getitem__
-    )
+    trials = study.with_ensemble(study.all_trials)
+    summary = summary_of(study.results, trials, study.selections, study.measures.__getitem__)
     write_json(workdir / "summary.json", summary)
     if study.lead:
         write_table(audit_labels(study.results.data, study.lead), workdir / "label_audit.csv")

@@ -10,7 +10,7 @@ import pandas as pd
 from mammojax.analysis.selection import Selection, select_by_inner_folds
 from mammojax.analysis.subgroups import FEWEST_PATIENTS, looks_private
 from mammojax.analysis.summary import measures
-from mammojax.analysis.trials import Trial, choose_rates, split_trials
+from mammojax.analysis.trials import Trial, choose_rates, ensemble_of, split_trials
 from mammojax.results import Results
 
 MOST_PLOTTED = 64  # More trials than this would not fit a figure of any sensible height.
@@ -44,17 +44,27 @@ class Study:
         return self.scored[:MOST_PLOTTED]
 
     @cached_property
+    def ensemble(self) -> Trial | None:
+        return ensemble_of(self.results, self.all_trials)
+
+    def with_ensemble(self, trials: list[Trial]) -> list[Trial]:
+        """For what needs only held-out scores."""
+        return [self.ensemble, *trials] if self.ensemble else trials
+
+    @cached_property
     def selections(self) -> list[Selection]:
         return select_by_inner_folds(self.all_trials, self.results.inner)
 
     @property
     def lead(self) -> Trial | None:
         """The trial whose scores the gallery and the label audit use. No score chooses it."""
-        return min(self.scored, key=lambda t: (not t.clean, t.from_scratch), default=None)
+        plainest = min(self.scored, key=lambda t: (not t.clean, t.from_scratch), default=None)
+        return self.ensemble or plainest
 
     @cached_property
     def measures(self) -> dict[Trial, dict[str, Any]]:
-        trials = {*self.all_trials, *self.trials, *(each.trial for each in self.selections)}
+        trials = {*self.with_ensemble(self.all_trials), *self.trials}
+        trials |= {each.trial for each in self.selections}
         return {trial: measures(trial) for trial in trials}
 
     @cached_property

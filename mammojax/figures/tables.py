@@ -27,7 +27,7 @@ def measured(study: Study, trials: Sequence[Trial], *names: str) -> pd.DataFrame
 
 def results(study: Study) -> Table:
     names = "auc_mean", "auc_std", "auc_ci", "auc_seed_std", "train_auc", "folds", "replicas"
-    values = measured(study, study.trials, *names, "diverged")
+    values = measured(study, study.with_ensemble(study.trials), *names, "diverged")
     columns = {
         "Trial": plain("trial"),
         "AUC ± SD of folds": with_spread("auc_mean", "auc_std"),
@@ -72,9 +72,8 @@ def selection(study: Study) -> Table | None:
 def operating_point(study: Study) -> Table:
     rates = "accuracy", "sensitivity", "specificity"
     others = "specificity_at_90_sensitivity", "brier", "calibration_error"
-    values = measured(
-        study, study.trials, *(r + end for r in rates for end in ("", "_ci")), *others
-    )
+    names = (rate + end for rate in rates for end in ("", "_ci"))
+    values = measured(study, study.with_ensemble(study.trials), *names, *others)
     headings = "Specificity at 90% sensitivity", "Brier score", "Calibration error"
     columns = {"Trial": plain("trial")} | {r.capitalize(): with_interval(r) for r in rates}
     columns |= {heading: plain(key, ".3f") for heading, key in zip(headings, others, strict=True)}
@@ -87,7 +86,7 @@ def operating_point(study: Study) -> Table:
 
 
 def comparisons(study: Study) -> Table | None:
-    values = compare_trials(study.trials)
+    values = compare_trials(study.with_ensemble(study.trials))
     if values.empty:
         return None
     columns = {
@@ -123,7 +122,7 @@ def subgroups(study: Study) -> Table | None:
         for level, rois in study.held_out.groupby(levels, observed=True):
             members = data.index.isin(rois.index)
             counts = {"column": column, "value": level, **_counts(rois)}
-            for trial in study.scored:
+            for trial in study.with_ensemble(study.scored):
                 auc, folds = groups.subgroup_auc(trial.folds, members)
                 rows.append(counts | {"folds": folds} | _auc_row(trial, auc))
     if not rows:
@@ -151,7 +150,7 @@ def pooled_views(study: Study) -> Table | None:
             "cases": labels.ngroups,
             "both_labels": (labels.nunique() > 1).sum(),
         }
-        for trial in study.scored:
+        for trial in study.with_ensemble(study.scored):
             folds = [groups.pooled(fold, numbers) for fold in trial.folds]
             rows.append(counts | _auc_row(trial, estimate(folds, auc_terms)))
     if not rows:

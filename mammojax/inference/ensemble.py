@@ -1,6 +1,6 @@
 """The models of a workdir, with the preprocessing that they were trained with."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,26 +10,49 @@ import numpy as np
 
 from mammojax.analysis.metrics import THRESHOLD
 from mammojax.analysis.saliency import evidence, heat_map, saliency_stage
+from mammojax.config.trials import ENSEMBLE
 from mammojax.data.intensity import to_input
 from mammojax.errors import UserError
 from mammojax.models.stages import Weights
 from mammojax.results import load_results
 from mammojax.study.checkpoints import restore_weights
 from mammojax.study.stored import stored_trial
+from mammojax.terminal import Advance, progress
 from mammojax.training.features import infer, view_chunks
 from mammojax.training.model import Model
 from mammojax.training.step import margin, probability
 
 
 @dataclass(frozen=True, eq=False)
-class Ensemble:
-    """Some replicas of one trial. A score is the mean probability over them and the views."""
+class Member:
+    """Some replicas of one trial."""
 
     model: Model
     frozen: Weights
     replicas: list[Weights]
     intensity: str
     views: int
+
+    def score(self, pixels: np.ndarray, advance: Advance = lambda rois: None) -> np.ndarray:
+        """For ROIs that are resized and scaled already. The prefix runs once for all replicas."""
+        model, scores = self.model, []
+        prefix, suffix = model.stages[: model.prefix], model.stages[model.prefix :]
+        for chunk in view_chunks(pixels, self.views, model, advance):
+            x = infer(prefix, self.frozen, chunk)
+            margins = [margin(infer(suffix, self.frozen | own, x)) for own in self.replicas]
+            scores.append(probability(np.array(margins)).mean(axis=0))
+        by_view = np.concatenate(scores)[: len(pixels) * self.views]
+        return by_view.reshape(-1, self.views).mean(axis=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Ensemble:
+    """A score is the mean probability over the members, their replicas and the views.
+
+    `inputs` has the same ROIs once for each member, at its size and intensity.
+    """
+
+    members: list[Member]
     data: dict[str, Any]  # as in config.json: whether synthetic, and how prepared
     trained_on: frozenset[str]  # the hashes of the pictures that any of the replicas has seen
 
@@ -39,30 +62,37 @@ class Ensemble:
 
     def saliency(self, images: Iterable[np.ndarray], stage: str = "") -> np.ndarray:
         """Grad-CAM of each ROI for the class that it is called, from 0 to 1: [roi, size, size]."""
-        index, pixels = saliency_stage(self.model, stage), self._inputs(images)
-        return np.stack(list(self.heat_maps(pixels, self.score_inputs(pixels), index)))
+        stages, inputs = self.saliency_stages(stage), self._inputs(images)
+        return np.stack(list(self.heat_maps(inputs, self.score_inputs(inputs), stages)))
 
-    def score_inputs(self, pixels: np.ndarray) -> np.ndarray:
-        """`score` for ROIs that are resized and scaled already. The prefix runs once for all."""
-        model, scores = self.model, []
-        prefix, suffix = model.stages[: model.prefix], model.stages[model.prefix :]
-        for chunk in view_chunks(pixels, self.views, model, "Scoring"):
-            x = infer(prefix, self.frozen, chunk)
-            margins = [margin(infer(suffix, self.frozen | own, x)) for own in self.replicas]
-            scores.append(probability(np.array(margins)).mean(axis=0))
-        by_view = np.concatenate(scores)[: len(pixels) * self.views]
-        return by_view.reshape(-1, self.views).mean(axis=1)
+    def score_inputs(self, inputs: Sequence[np.ndarray]) -> np.ndarray:
+        with progress("Scoring", sum(map(len, inputs))) as advance:
+            scores = [m.score(x, advance) for m, x in zip(self.members, inputs, strict=True)]
+        return np.mean(scores, axis=0)
 
-    def heat_maps(self, pixels: np.ndarray, scores: np.ndarray, stage: int) -> Iterator[np.ndarray]:
-        maps = evidence(self.model, self.frozen, self.replicas, pixels, stage, self.views)
-        for signed, score in zip(maps, scores, strict=True):
-            yield heat_map(signed, score >= THRESHOLD, self.model.size)
+    def saliency_stages(self, name: str) -> list[int]:
+        return [saliency_stage(member.model, name) for member in self.members]
 
-    def _inputs(self, images: Iterable[np.ndarray]) -> np.ndarray:
+    def heat_maps(
+        self, inputs: Sequence[np.ndarray], scores: np.ndarray, stages: Sequence[int]
+    ) -> Iterator[np.ndarray]:
+        """At the first member's size."""
+        with progress("Grad-CAM", sum(map(len, inputs))) as advance:
+            maps = [
+                evidence(m.model, m.frozen, m.replicas, x, stage, m.views, advance)
+                for m, x, stage in zip(self.members, inputs, stages, strict=True)
+            ]
+        for score, *own in zip(scores, *maps, strict=True):
+            yield heat_map(own, score >= THRESHOLD, self.members[0].model.size)
+
+    def _inputs(self, images: Iterable[np.ndarray]) -> list[np.ndarray]:
         arrays = [np.asarray(image) for image in images]
         if not arrays or not all(a.ndim == 2 and a.size and np.isfinite(a).all() for a in arrays):
             raise UserError("Give a list of grey images: arrays of finite values, rows by columns.")
-        return np.stack([to_input(array, self.model.size, self.intensity) for array in arrays])
+        return [
+            np.stack([to_input(array, member.model.size, member.intensity) for array in arrays])
+            for member in self.members
+        ]
 
 
 def load_model(
@@ -71,16 +101,23 @@ def load_model(
     fold: str | int | None = None,
     seed: int | None = None,
 ) -> Ensemble:
-    """All of a trial's replicas, or those of one fold or seed. Only a study needs `trial`."""
+    """All of a trial's replicas, or those of one fold or seed.
+
+    A study needs `trial`, unless it has an ensemble.
+    """
     workdir = Path(workdir).expanduser()
     results = load_results(workdir)
-    stored = stored_trial(workdir, results, trial, fold, seed)
-    return Ensemble(
-        stored.model,
-        jax.device_put(stored.frozen()),
-        [jax.device_put(restore_weights(path)) for path in stored.checkpoints.values()],
-        stored.settings["data.intensity"],
-        stored.settings["eval.views"],
-        results.config["data"],
-        frozenset(stored.seen["picture"]),
-    )
+    names = (results.config.get("ensemble") if trial in (None, ENSEMBLE) else None) or [trial]
+    trials = [stored_trial(workdir, results, name, fold, seed) for name in names]
+    members = [
+        Member(
+            stored.model,
+            jax.device_put(stored.frozen()),
+            [jax.device_put(restore_weights(path)) for path in stored.checkpoints.values()],
+            stored.settings["data.intensity"],
+            stored.settings["eval.views"],
+        )
+        for stored in trials
+    ]
+    pictures = frozenset(picture for stored in trials for picture in stored.seen["picture"])
+    return Ensemble(members, results.config["data"], pictures)

@@ -17,10 +17,11 @@ from mammojax.training.step import margin
 
 def export_model(ensemble: Ensemble, file: str | Path) -> None:
     """Writes one replica for CPU and CUDA: float32 inputs [batch, size, size] to scores [batch]."""
-    if len(ensemble.replicas) > 1:
-        raise UserError("An export holds one replica. Choose it with a fold and a seed.")
-    model, views = ensemble.model, ensemble.views
-    weights, maps = ensemble.frozen | ensemble.replicas[0], view_maps([""])[0, :views]
+    member, *others = ensemble.members
+    if others or len(member.replicas) > 1:
+        raise UserError("An export holds one replica. Choose it with a trial, a fold and a seed.")
+    model, views = member.model, member.views
+    weights, maps = member.frozen | member.replicas[0], view_maps([""])[0, :views]
 
     def score(pixels: Array) -> Array:
         images = jnp.repeat(pixels, views, axis=0)

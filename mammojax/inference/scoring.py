@@ -8,7 +8,6 @@ import pandas as pd
 
 from mammojax.analysis import metrics
 from mammojax.analysis.intervals import HeldOut, estimate
-from mammojax.analysis.saliency import saliency_stage
 from mammojax.data.labels import LABEL_HELP, parse_label
 from mammojax.data.rois import Rois, read_rois
 from mammojax.errors import UserError
@@ -33,15 +32,17 @@ def score_rois(
     Grad-CAM pictures of `stage` go into the folder `saliency`, and their names into that column.
     """
     if saliency is not None:
-        index, folder = saliency_stage(ensemble.model, stage), _picture_folder(saliency)
-    rois = read_rois(Path(path), ensemble.model.size, ensemble.intensity, labelled=False)
+        stages, folder = ensemble.saliency_stages(stage), _picture_folder(saliency)
+    forms = [(member.model.size, member.intensity) for member in ensemble.members]
+    read = {form: read_rois(Path(path), *form, labelled=False) for form in set(forms)}
+    rois, inputs = read[forms[0]], [read[form].pixels for form in forms]
     _check_preparation(ensemble, rois)
     known = rois.table[rois.table.columns.intersection(["patient", "label"])]
     if "label" in known:
         known = known.assign(label=pd.array(_labels(rois), "Int64"))
     scores = {
         "roi": rois.table["roi"],
-        "score": ensemble.score_inputs(rois.pixels),
+        "score": ensemble.score_inputs(inputs),
         "trained_on": [picture in ensemble.trained_on for picture in rois.pictures],
     }
     table = pd.DataFrame(scores).join(known)
@@ -49,7 +50,7 @@ def score_rois(
         return table
     # The hash tells apart ids that are the same once they are safe as file names.
     names = [f"{safe_name(roi)}-{digest(roi)[:8]}{_ENDING}" for roi in table["roi"]]
-    maps = ensemble.heat_maps(rois.pixels, table["score"].to_numpy(), index)
+    maps = ensemble.heat_maps(inputs, table["score"].to_numpy(), stages)
     for name, pixels, heat in zip(names, rois.pixels, maps, strict=True):
         with atomic(folder / name) as partial:
             partial.write_bytes(roi_png(pixels, heat))

@@ -1,6 +1,7 @@
 """Gives the gallery what only a running study has: pixels, their shuffles, and Grad-CAM."""
 
 from collections.abc import Sequence
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from mammojax.analysis.metrics import THRESHOLD
 from mammojax.analysis.saliency import evidence, heat_map, saliency_stage
 from mammojax.analysis.trials import Trial
+from mammojax.config.trials import ENSEMBLE
 from mammojax.data.corruption import shuffle_pixels
 from mammojax.figures.gallery import write_gallery
 from mammojax.results import load_results
@@ -24,25 +26,44 @@ def illustrate(workdir: Path, jobs: Sequence[Job]) -> None:
         return shuffle_pixels(rois.pixels[rows], rois.table["roi"].iloc[rows], kind)
 
     def explain(trial: Trial, cases: pd.DataFrame) -> tuple[dict[int, np.ndarray], str]:
-        job = next((job for job in jobs if job.key == trial.spec["key"]), None)
-        keys = {
-            f.name: replica_key(trial.spec["key"], f.name, int(f.seeds[0])) for f in trial.folds
-        }
-        paths = {fold: checkpoint_path(workdir, key) for fold, key in keys.items()}
-        if job is None or not all(path.exists() for path in paths.values()):
+        name, ensemble = trial.spec["name"], results.config["ensemble"]
+        names = ensemble if ensemble and name == ENSEMBLE else [name]
+        members = [job for job in jobs if job.trial.name in names]
+        seeds = {fold.name: int(fold.seeds[0]) for fold in trial.folds}
+        paths = [
+            {
+                f: checkpoint_path(workdir, replica_key(job.key, f, seed))
+                for f, seed in seeds.items()
+            }
+            for job in members
+        ]
+        if len(members) < len(names) or not all(
+            p.exists() for each in paths for p in each.values()
+        ):
             return {}, "For Grad-CAM, run that trial with checkpoint.keep=all."
-        model, config = job.model, job.trial.config
-        stage, frozen = saliency_stage(model, config.gallery.stage), job.start.frozen(model)
-        heat = {}
-        for fold, part in cases.groupby("fold"):
-            own, pixels = [restore_weights(paths[fold])], job.rois.pixels[part.index]
-            maps = evidence(model, frozen, own, pixels, stage, config.eval.views)
-            for row, signed, score in zip(part.index, maps, part["score"], strict=True):
-                heat[row] = heat_map(signed, score >= THRESHOLD, rois.pixels.shape[-1])
+        stages, maps = zip(*map(_evidence, members, paths, repeat(cases)), strict=True)
+        heat = {
+            row: heat_map([each[row] for each in maps], score >= THRESHOLD, rois.pixels.shape[-1])
+            for row, score in cases["score"].items()
+        }
         return heat, (
-            f"Orange marks the evidence for the call at stage {model.stages[stage].name}, in the "
-            "first seed's model that held the ROI out."
+            f"Orange marks the evidence for the call at stage {', '.join(dict.fromkeys(stages))}, "
+            "in the first seed's model that held the ROI out."
         )
 
     corrupted = any(t["settings"]["corrupt.pixels"] != "none" for t in results.config["trials"])
     write_gallery(results, workdir, rois.pixels, shuffled if corrupted else None, explain)
+
+
+def _evidence(
+    job: Job, checkpoints: dict[str, Path], cases: pd.DataFrame
+) -> tuple[str, dict[int, np.ndarray]]:
+    """The stage's name, and each case's map from the model of its own fold."""
+    model, config = job.model, job.trial.config
+    maps: dict[int, np.ndarray] = {}
+    stage, frozen = saliency_stage(model, config.gallery.stage), job.start.frozen(model)
+    for fold, rows in cases.groupby("fold").groups.items():
+        own = [restore_weights(checkpoints[fold])]
+        found = evidence(model, frozen, own, job.rois.pixels[rows], stage, config.eval.views)
+        maps |= dict(zip(rows, found, strict=True))
+    return model.stages[stage].name, maps

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from mammojax.auc import auc
+from mammojax.config.trials import ENSEMBLE
 from mammojax.data.splits import patient_groups
 from mammojax.data.tables import write_table
 from mammojax.models.stages import Weights
@@ -76,12 +77,15 @@ def write_tables(workdir: Path, run: Run, job: Job) -> None:
         for trial, fold, seed, key in replicas_of(run)
         if (record := read_record(workdir, key))
     ]
-    rows = [name | record["replica"] for name, record in finished]
-    write_table(pd.DataFrame(rows), workdir / "replicas.csv")
+    replicas = [name | record["replica"] for name, record in finished]
+    write_table(pd.DataFrame(replicas), workdir / "replicas.csv")
     for table, columns in _COLUMNS.items():
         parts = [pd.DataFrame(name | record[table]) for name, record in finished if table in record]
         empty = pd.DataFrame(columns=["trial", "fold", "seed", *columns])
-        write_table(pd.concat(parts) if parts else empty, workdir / f"{table}.csv")
+        rows = pd.concat(parts) if parts else empty
+        if table == "predictions" and run["ensemble"]:
+            rows = pd.concat([rows, _averaged(rows, run["ensemble"])])
+        write_table(rows, workdir / f"{table}.csv")
     inner = [
         {
             "trial": trial["name"],
@@ -106,6 +110,13 @@ def write_tables(workdir: Path, run: Run, job: Job) -> None:
     }
     table = job.rois.table.rename(columns={name: f"manifest_{name}" for name in ours})
     write_table(table.assign(**ours), workdir / "data.csv")
+
+
+def _averaged(predictions: pd.DataFrame, members: list[str]) -> pd.DataFrame:
+    """The ensemble's rows, for each fold and seed that all its members have finished."""
+    own = predictions[predictions["trial"].isin(members)]
+    scores = own.groupby(["fold", "seed", "roi", "patient", "label"], sort=False)["score"]
+    return scores.mean()[scores.size() == len(members)].reset_index().assign(trial=ENSEMBLE)
 
 
 def _columns(table: str, rows: list[tuple[Any, ...]]) -> dict[str, list[Any]]:

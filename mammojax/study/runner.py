@@ -43,7 +43,8 @@ class _Study:
     @property
     def keep(self) -> bool:
         """Whether replicas leave checkpoints."""
-        return (self.config.checkpoint.keep or ("none" if self.config.sweep else "all")) == "all"
+        study = self.config.sweep and not self.config.ensemble
+        return (self.config.checkpoint.keep or ("none" if study else "all")) == "all"
 
     def merged_run(self) -> dict[str, Any]:
         return merge_run(self.workdir, self.config, expand_trials(self.config), self.jobs)

@@ -10,7 +10,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from ml_collections import ConfigDict
 
-from mammojax.config.trials import Trial
+from mammojax.config.trials import Trial, ensemble_members
 from mammojax.errors import UserError
 from mammojax.models.outline import count_weights
 from mammojax.results import FORMAT, read_run_config
@@ -75,6 +75,7 @@ def merge_run(
         },
         "folds": next(iter(entries.values()))["folds"],
         "trials": [entries[name] for name in order],
+        "ensemble": ensemble_members(config, trials),
         "seen_earlier": (stored or {}).get("seen_earlier", {})
         | {job.start.digest: job.start.seen for job in jobs if job.start.seen},
     }

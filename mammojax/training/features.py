@@ -15,7 +15,7 @@ from jax import Array, lax
 from mammojax.data.views import VIEWS, render_views, view_maps
 from mammojax.models.ops.backend import compile_network, plain_operations
 from mammojax.models.stages import Stage, Weights, from_pixels, run_stages, stage_of
-from mammojax.terminal import progress
+from mammojax.terminal import Advance, progress
 from mammojax.training.model import Model
 
 CHUNKS_AT_ONCE = 2
@@ -76,15 +76,13 @@ def deepen(bank: Bank, model: Model, frozen: Weights, cut: int) -> Bank:
     return Bank(values, cut=cut)
 
 
-def view_chunks(pixels: np.ndarray, views: int, model: Model, title: str) -> Iterator[Array]:
+def view_chunks(pixels: np.ndarray, views: int, model: Model, advance: Advance) -> Iterator[Array]:
     """The first `views` orientations of each ROI in turn. The last chunk has spare rows."""
     bank = jax.device_put(Bank(pixels, np.repeat(view_maps([""]), len(pixels), axis=0)))
-    chunk = chunk_size(model.size)
-    firsts = range(0, len(pixels) * views, chunk)
-    with progress(title, len(firsts)) as advance:
-        for first in firsts:
-            yield read_chunk(bank, first, chunk, views, model.dtype)
-            advance(1)
+    chunk, total = chunk_size(model.size), len(pixels) * views
+    for first in range(0, total, chunk):
+        yield read_chunk(bank, first, chunk, views, model.dtype)
+        advance(min(chunk, total - first) / views)
 
 
 def infer(stages: Sequence[Stage], weights: Weights, x: Array) -> Array:

@@ -75,7 +75,7 @@ def test_the_exported_model_gives_the_same_scores_at_any_batch_size(folder, tmp_
     export_model(model, tmp_path / "model")
     exported = jax.export.deserialize(bytearray((tmp_path / "model").read_bytes()))
     assert exported.platforms == ("cpu", "cuda")
-    expected = model.score_inputs(pixels)
+    expected = model.score_inputs([pixels])
     for count in (1, 7):
         np.testing.assert_allclose(exported.call(pixels[:count]), expected[:count], atol=1e-5)
 
@@ -99,7 +99,7 @@ def test_a_workdir_of_format_1_scores_as_it_did():
     rows = load_results(workdir).predictions.query("fold == '0'")
     rois = tiny.job(data__phantom_patients=8).rois
     pixels = rois.pixels[rois.table["roi"].isin(rows["roi"])]
-    scores = load_model(workdir, fold=0).score_inputs(pixels)
+    scores = load_model(workdir, fold=0).score_inputs([pixels])
     np.testing.assert_allclose(scores, rows["score"], atol=1e-5)
 
 
