@@ -51,3 +51,4 @@ def progress(title: str, total: float) -> Iterator[Advance]:
                 say(f"{title}: {state.percentage:.0f}%, {state.time_remaining:.0f} s left")
 
         yield advance
+        bar.update(task, completed=total)  # shares of it may add up to a hair less

@@ -6,6 +6,7 @@ replicas of a model share. Both are NumPy trees, so they restore on any set of d
 
 import functools
 import shutil
+import threading
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +16,8 @@ import numpy as np
 from mammojax.errors import UserError
 from mammojax.models.stages import Shape, Weights
 from mammojax.storage import atomic
+
+_ONE_AT_A_TIME = threading.Lock()  # Orbax numbers its operations in one global counter
 
 
 def checkpoint_path(workdir: Path, name: str) -> Path:
@@ -61,7 +64,8 @@ def _orbax(method: str, *arguments: Any) -> Any:
 
         child = get_reusable_executor(1, timeout=600, env={"JAX_PLATFORMS": "cpu"})
         return child.submit(_orbax, method, *arguments).result()
-    return getattr(_checkpointer(), method)(*arguments)
+    with _ONE_AT_A_TIME:
+        return getattr(_checkpointer(), method)(*arguments)
 
 
 @functools.cache

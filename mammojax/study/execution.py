@@ -4,6 +4,7 @@ import math
 import shutil
 import time
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from mammojax.allocator import release_freed_memory
@@ -13,6 +14,7 @@ from mammojax.storage import digest
 from mammojax.study.checkpoints import checkpoint_path, restore_weights, save_weights
 from mammojax.study.groups import Group
 from mammojax.study.jobs import Task
+from mammojax.study.lanes import run_in_lanes
 from mammojax.study.records import make_record, write_record
 from mammojax.terminal import Advance, progress, say
 from mammojax.training.feature_cache import FeatureCache
@@ -61,9 +63,9 @@ def train_group(
     frozen = group.job.start.frozen(group.job.model)
     setup = prepare_group(group, frozen, cache)
     epochs = sum(task.job.trial.config.train.epochs for stack in stacks for task in stack)
+    work = [partial(_train_and_store, workdir, setup, frozen, stack, keep) for stack in stacks]
     with progress(f"Training {group.title}", epochs) as advance:
-        for stack in stacks:
-            _train_and_store(workdir, setup, frozen, stack, keep, advance)
+        run_in_lanes(work, setup.plan.lanes, advance)
     release_freed_memory()
 
 

@@ -72,7 +72,7 @@ def train_stack(
     if saved := store and store.load():
         state, best, histories = _unpack(saved, setup.plan, state, best)
     elif setup.model.added_norms:
-        state = _calibrate(setup, replicas, state)
+        state = _calibrate(setup, replicas, state, advance)
 
     def stopped(i: int) -> str | None:
         return stop_reason(histories[i], rules[i]) if histories[i] else None
@@ -93,7 +93,9 @@ def train_stack(
         active = [i for i in active if i not in ended]
         if active and store and store.due():
             store.save(_pack(state, best, histories))
-    return _outcomes(setup, replicas, state._replace(weights=best or state.weights), histories)
+    return _outcomes(
+        setup, replicas, state._replace(weights=best or state.weights), histories, advance
+    )
 
 
 def _progress(state: State, best: Weights) -> tuple[list[Any], Any]:
@@ -119,12 +121,16 @@ def _unpack(
 
 
 def _outcomes(
-    setup: Setup, replicas: Sequence[Replica], state: State, histories: list[list[Epoch]]
+    setup: Setup,
+    replicas: Sequence[Replica],
+    state: State,
+    histories: list[list[Epoch]],
+    advance: Advance,
 ) -> list[Outcome]:
     trained = {i: (replica.fold.train, 1) for i, replica in enumerate(replicas)}
     held_out = {i: (r.fold.test, r.config.eval.views) for i, r in enumerate(replicas)}
-    state, train_margins = _margins(setup, setup.training, replicas, trained, state)
-    state, test_margins = _margins(setup, setup.held_out, replicas, held_out, state)
+    state, train_margins = _margins(setup, setup.training, replicas, trained, state, advance)
+    state, test_margins = _margins(setup, setup.held_out, replicas, held_out, state, advance)
     weights = jax.device_get(state.weights)
 
     def finite(i: int) -> bool:
@@ -164,7 +170,7 @@ def _epoch(
         lambda share: advance(share * len(active)),
     )
     wanted = {i: (replicas[i].validation, 1) for i in active if len(replicas[i].validation)}
-    state, validation = _margins(setup, setup.training, replicas, wanted, state)
+    state, validation = _margins(setup, setup.training, replicas, wanted, state, advance)
 
     def result(i: int) -> Epoch:
         real, labels = batches.real[i] > 0, replicas[i].labels[replicas[i].validation]
@@ -183,21 +189,31 @@ def _margins(
     replicas: Sequence[Replica],
     wanted: dict[int, tuple[np.ndarray, int]],
     state: State,
+    advance: Advance,
 ) -> tuple[State, dict[int, np.ndarray]]:
     """For each replica in `wanted`, the margins of its (ROIs, number of views) as [roi, view]."""
     if not wanted:
         return state, {}
     batches = _stacked(setup, {i: scoring_batches(replicas[i], *wanted[i]) for i in wanted})
-    state, margins = run_steps(score_step, setup.model, setup.plan, shared, state, batches)
+    state, margins = run_steps(
+        score_step, setup.model, setup.plan, shared, state, batches, _uncounted(advance)
+    )
     return state, {i: margins[i][batches.real[i] > 0].reshape(-1, wanted[i][1]) for i in wanted}
 
 
-def _calibrate(setup: Setup, replicas: Sequence[Replica], state: State) -> State:
+def _calibrate(setup: Setup, replicas: Sequence[Replica], state: State, advance: Advance) -> State:
     model, plan = setup.model, setup.plan
     batches = _stacked(setup, {i: training_batches(each, 0) for i, each in enumerate(replicas)})
-    state, moments = run_steps(probe_step, model, plan, setup.training, state, batches)
+    state, moments = run_steps(
+        probe_step, model, plan, setup.training, state, batches, _uncounted(advance)
+    )
     norms = identity_norms(model.added_norms, moments, batches.real.sum(axis=2))
     return state._replace(weights=state.weights | deal(plan, norms))
+
+
+def _uncounted(advance: Advance) -> Advance:
+    """For steps that are no part of an epoch. The caller may still stop them through `advance`."""
+    return lambda share: advance(0)
 
 
 def _stacked(setup: Setup, batches: dict[int, Batch]) -> Batch:

@@ -28,6 +28,7 @@ class Plan:
     cut: int  # how many leading stages are computed once and shared
     width: int  # replicas on each device
     devices: int
+    lanes: int  # stacks that train at the same time
     scan: bool  # whether one call runs a whole epoch
     bytes: int  # estimated peak, per device
     spare_bytes: int
@@ -67,9 +68,13 @@ def make_plan(model: Model, config: ConfigDict, rois: int, replicas: int) -> Pla
         useful = (int(_CPU_STACK_BYTES / replica) if on_cpu else room) if dense else 1
         widest = max(1, min(room, config.plan.width or useful))
         width = math.ceil(replicas / (math.ceil(replicas / (widest * devices)) * devices))
-        peak = int(held + max(sharing * width * replica, filling))
         scan = dense and (not on_cpu or replica <= _CPU_STACK_BYTES)
-        return Plan(cut, width, devices, scan, peak, int(budget - held - filling))
+        # A second stack fills the gaps in which a step keeps a single core busy.
+        lanes = (
+            2 if on_cpu and not dense and room >= 2 * width and replicas > width * devices else 1
+        )
+        peak = int(held + max(lanes * sharing * width * replica, filling))
+        return Plan(cut, width, devices, lanes, scan, peak, int(budget - held - filling))
     raise UserError(
         f"Training {config.model.name} at {model.size} px needs about {min(needs) / GB:.1f} GB, "
         f"and the budget is {budget / GB:.1f} GB. Lower train.batch_size or data.size, or raise "

@@ -2,6 +2,7 @@ import jax
 import pytest
 
 from mammojax import load_config
+from mammojax.config.papers import SAMALA_DEPTHS
 from mammojax.config.trials import expand_trials
 from mammojax.errors import UserError
 from mammojax.training.model import build_model
@@ -28,6 +29,19 @@ def test_heads_are_stacked_and_convolutions_take_turns():
     )
     assert (head.cut, head.width, head.scan) == (10, 20, True)
     assert (deep.cut, deep.width, deep.scan) == (1, 1, False)
+
+
+def test_two_stacks_of_convolutions_train_at_once_if_both_fit():
+    plans = [plan("googlenet_c12", plan__memory_gb=gb) for gb in (16, 6)]
+    assert [(each.cut, each.lanes) for each in plans] == [(1, 2), (1, 1)]
+    assert plan("googlenet_c12", replicas=1, plan__memory_gb=16).lanes == 1
+
+
+def test_a_ladder_of_samalas_size_keeps_to_a_16_gb_machines_budget():
+    budget = {"size": 256, "rois": 3500, "plan__memory_gb": 0.7 * 16}
+    plans = [plan("googlenet_c0", model__freeze=d, **budget) for d in SAMALA_DEPTHS["googlenet"]]
+    assert max(each.bytes for each in plans) <= 0.7 * 16e9
+    assert [each.cut for each in plans] == [0] * 8 + [8, 9, 10]
 
 
 def test_a_small_budget_moves_the_cut_past_a_larger_bank():
