@@ -14,6 +14,7 @@ options = parser.parse_args()
 for module, *arguments in (
     ("studies", options.data, options.weights),
     ("networks",),
+    ("width",),
     ("loading", options.data),
     ("prepare",),
 ):

@@ -22,6 +22,7 @@ from mammojax.config.keys import assign
 from mammojax.config.trials import expand_trials
 from mammojax.data.views import VIEWS, view_maps
 from mammojax.models.architectures import ARCHITECTURES
+from mammojax.study.estimates import peak_flops
 from mammojax.study.execution import prepare_group
 from mammojax.study.groups import Group
 from mammojax.study.jobs import resolve_jobs
@@ -42,6 +43,14 @@ def group_of(settings: dict[str, object]) -> Group:
     config = default_config()
     assign(config, {"model.weights": "random", "model.dense": "replace", "seeds": 1} | settings)
     return Group(resolve_jobs(expand_trials(config)))
+
+
+def share_of_peak(settings: dict[str, object], images_per_second: float, passes: int = 1) -> float:
+    """Of the matrix-product peak, counting each layer as a direct convolution of three colours."""
+    model = group_of(settings).job.model
+    stages = model.stages if passes > 1 else model.stages[:-1]
+    flops = 2 * passes * sum(model.outline.multiplications(stage.name) for stage in stages)
+    return images_per_second * flops / peak_flops(model.dtype)
 
 
 def our_forward(settings: dict[str, object], images: int) -> Side:
@@ -108,28 +117,34 @@ def main() -> None:
     parser.add_argument("--precision", default="float32")
     parser.add_argument("--repeats", type=int, default=3)
     parser.add_argument("--compile", action="store_true", help="give the peer torch.compile")
+    parser.add_argument("--only", choices=("forward", "training"))
     options = parser.parse_args()
     console.quiet = True
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False  # float32 means float32 on both sides
     images = 4000 if ON_GPU else 2 * chunk_size(options.size)
     print(f"{machine()}\n{options.size} px, batch {options.batch}, {options.precision}; images/s")
-    print(
-        "| Network | Forward | PyTorch | Ratio | Training | PyTorch | Ratio |\n" + "|---" * 7 + "|"
-    )
+    works = [options.only] if options.only else ["forward", "training"]
+    header = "".join(f" {work.capitalize()} | Of peak | PyTorch | Ratio |" for work in works)
+    print(f"| Network |{header}\n" + "|---" * (1 + 4 * len(works)) + "|")
     for name in options.names:
         settings = {"model.name": name, "data.size": options.size}
         settings |= {"train.batch_size": options.batch, "train.precision": options.precision}
-        forward, training = torch_sides(name, options, images)
+        peer = dict(zip(("forward", "training"), torch_sides(name, options, images), strict=True))
         cells = [name]
-        for count, ours, peer in (
-            (images, our_forward(settings, images), forward),
-            (STEPS * options.batch, our_training(settings), training),
-        ):
-            we, they = in_turn({"ours": ours, "peer": peer}, options.repeats).values()
-            cells += [f"{count / we:.1f}", f"{count / they:.1f}", f"{they / we:.2f}"]
+        for work in works:
+            count, passes = (images, 1) if work == "forward" else (STEPS * options.batch, 3)
+            ours = our_forward(settings, images) if work == "forward" else our_training(settings)
+            we, they = in_turn({"ours": ours, "peer": peer[work]}, options.repeats).values()
+            share = share_of_peak(settings, count / we, passes)
+            cells += [
+                f"{count / we:.1f}",
+                f"{share:.0%}",
+                f"{count / they:.1f}",
+                f"{they / we:.2f}",
+            ]
         print(f"| {' | '.join(cells)} |", flush=True)
-        del forward, training, ours, peer
+        del ours, peer
         release_freed_memory()
 
 

@@ -137,6 +137,9 @@ def main() -> None:
         if options.compile:
             torch.compiler.reset()
             run = [torch.compile(each, mode=options.compile, dynamic=False) for each in run]
+        # The first calls choose kernels or compile: a cost of the process, not of each replica.
+        few, warm = torch.arange(BATCH + 4, device=DEVICE), torch.optim.Adam(model.parameters())
+        train_replica(*run, warm, bank, few % 2, few >= BATCH, 0.0, 1)
         aucs = []
         for noise in options.noise:
             for replica in range(options.replicas):

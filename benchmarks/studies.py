@@ -1,6 +1,6 @@
 """GoogLeNet studies on real masses beside ONNX Runtime and PyTorch, in whole-process time.
 
-    python -m benchmarks.studies DATA WEIGHTS [forward main stacking noise ladder]
+    python -m benchmarks.studies DATA WEIGHTS [forward training main stacking noise ladder]
 
 DATA is a folder with a manifest of 8-bit ROIs and WEIGHTS is GoogLeNet's ONNX file. Our side
 starts each time with no cached features or compilations. No side adds batch normalisation or stops
@@ -10,6 +10,7 @@ early. On a GPU, both sides compute in bfloat16.
 import argparse
 import json
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -69,12 +70,10 @@ def shown(process: Process, auc: float) -> str:
 
 
 def forward(bench: Bench) -> Iterator[Row]:
-    import jax.numpy as jnp
     import onnxruntime
 
-    from benchmarks.networks import our_forward
+    from benchmarks.networks import our_forward, share_of_peak
     from mammojax.allocator import reused_memory
-    from mammojax.study.estimates import peak_flops
 
     size, images = bench.options.size, 480
     options = onnxruntime.SessionOptions()
@@ -90,15 +89,28 @@ def forward(bench: Bench) -> Iterator[Row]:
                 session.run(["pool5"], {"data_0": p}) for p in parts
             ]
         ours, *theirs = in_turn(sides, 3).values()
-        work = (
-            f"Frozen forward pass (matrix-product peak {peak_flops(jnp.float32) / 1e9:.0f} GFLOP/s)"
-        )
+        share = share_of_peak(settings, images / ours)
     yield (
-        work,
-        f"{images / ours:.0f}/s",
+        "Frozen forward pass",
+        f"{images / ours:.0f}/s, {share:.0%} of peak",
         f"ONNX Runtime: {images / min(theirs):.0f}/s",
         min(theirs) / ours,
     )
+
+
+def training(bench: Bench) -> Iterator[Row]:
+    """Beside PyTorch as it is, and under `torch.compile`."""
+    for name, flags in (("PyTorch", ()), ("PyTorch, compiled", ("--compile",))):
+        options = ("--size", bench.options.size, "--batch", 64, "--only=training", *flags)
+        options += ("--precision=bfloat16",) * bench.options.gpu
+        row = python(["-m", "benchmarks.networks", "googlenet", *options]).output.splitlines()[-1]
+        _, ours, share, theirs, ratio = row.strip("| ").split(" | ")
+        yield (
+            "Training step at C0",
+            f"{ours}/s, {share} of peak",
+            f"{name}: {theirs}/s",
+            float(ratio),
+        )
 
 
 def main_job(bench: Bench) -> Iterator[Row]:
@@ -144,16 +156,20 @@ def ladder(bench: Bench) -> Iterator[Row]:
     work = f"Ladder, {len(depths)} depths x 4 folds x 30 epochs, extrapolated"
     ours = f"{seconds:.0f} s, {process.peak_gb:.1f} GB {note.format(auc)}"
     frozen = map(SAMALA_DEPTHS["googlenet"].index, depths)
-    arguments = ("--frozen", *frozen, "--replicas", 2, "--epochs", epochs)
+    arguments = ("--frozen", *frozen, "--replicas", 1, "--epochs", epochs)
     for name, flags in (("PyTorch", ()), ("PyTorch, cached by hand", ("--cached",))):
         peer = bench.peer(*arguments, *flags)
-        theirs = extrapolated(peer, (2, epochs), (4, 30))
+        theirs = extrapolated(peer, (1, epochs), (4, 30))
         detail = f"{theirs:.0f} s, {peer.peak_gb:.1f} GB {note.format(depths_of(peer)[0]['auc'])}"
         yield work, ours, f"{name}: {detail}", theirs / seconds
+        pairs = zip(depths_of(process), depths_of(peer), strict=True)
+        ratios = (f"{them['epoch'] / us['epoch']:.1f}" for us, them in pairs)
+        print(f"An epoch's speed-up by depth, against {name}:", *ratios, file=sys.stderr)
 
 
 BENCHMARKS = {
     "forward": forward,
+    "training": training,
     "main": main_job,
     "stacking": stacking,
     "noise": noise,

@@ -66,7 +66,9 @@ def roc(study: Study) -> Plot | None:
     """Mean ROC curves, and calibration beside them."""
     if not study.plotted:
         return None
-    rows = style.rows_of_trials(study.with_ensemble(study.plotted))
+    rows = style.rows_of_trials(
+        study.plotted + study.with_ensemble([])
+    )  # the others keep their colours
     figure, axes = style.grid(len(rows), 2, 2.9)
     for (title, names), (left, right) in zip(rows, axes, strict=True):
         for index, (trial, name) in enumerate(names.items()):
