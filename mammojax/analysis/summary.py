@@ -7,8 +7,8 @@ import numpy as np
 
 from mammojax.analysis import metrics
 from mammojax.analysis.intervals import estimate
-from mammojax.analysis.selection import Selection, select_by_inner_folds
-from mammojax.analysis.trials import Trial, ensemble_of, split_trials
+from mammojax.analysis.selection import Selection
+from mammojax.analysis.trials import Trial
 from mammojax.results import FORMAT, Results
 
 _AT_THRESHOLD = {
@@ -23,19 +23,14 @@ _WITHOUT_INTERVAL = {
 }
 
 
-def summarise(results: Results) -> dict[str, Any]:
-    """Each trial's results, with None where one is undefined. docs/statistics.md has the keys."""
-    trials = split_trials(results)
-    every = list(filter(None, [ensemble_of(results, trials), *trials]))
-    return summary_of(results, every, select_by_inner_folds(trials, results.inner), measures)
-
-
 def summary_of(
     results: Results,
     trials: Sequence[Trial],
     selections: Sequence[Selection],
     measure: Callable[[Trial], dict[str, Any]],
 ) -> dict[str, Any]:
+    """Each trial's results, with None where one is undefined. docs/statistics.md has the keys."""
+
     def entry(trial: Trial) -> dict[str, Any]:
         return {"name": trial.spec["name"], **_defined(measure(trial))}
 

@@ -5,7 +5,6 @@ seed give the same folds in every release and a stored workdir can always be res
 """
 
 import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,7 +12,9 @@ import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
+from mammojax.config.keys import SPLIT_KINDS
 from mammojax.data.labels import CLASS_NAMES
+from mammojax.data.patients import group_names, plain_id, refuse_leaks, report_repeats
 from mammojax.data.rois import Rois
 from mammojax.data.tables import column_name
 from mammojax.errors import UserError, unknown
@@ -21,7 +22,6 @@ from mammojax.randomness import uniform_per_name
 from mammojax.storage import digest
 from mammojax.terminal import say
 
-SPLIT_KINDS = ("cv", "holdout", "train_cv", "column")
 _SIDES = {
     **dict.fromkeys(("train", "training", "val", "valid", "validation"), "train"),
     **dict.fromkeys(("test", "testing"), "test"),
@@ -53,7 +53,7 @@ def make_folds(rois: Rois, split: ConfigDict) -> list[Fold]:
     folds = [Fold(name, rows[~x], rows[x]) for name, x in held_out.items()]
     for fold in folds:
         _require_both_classes(rois, fold)
-    _report_repeats(rois)
+    report_repeats(rois)
     return folds
 
 
@@ -82,47 +82,11 @@ def training_subset(rois: Rois, fold: Fold, fraction: float, seed: int) -> Fold:
     """
     if fraction == 1:
         return fold
-    groups = _group_names(rois)[fold.train]
+    groups = group_names(rois)[fold.train]
     kinds = rois.table["label"].iloc[fold.train].groupby(groups).agg(["min", "max"]).sum(axis=1)
     draws = pd.Series(uniform_per_name(kinds.index, "subset", seed), kinds.index).groupby(kinds)
     kept = draws.rank() <= np.ceil((fraction * draws.transform("size")).round(6))
     return Fold(fold.name, fold.train[kept[groups].to_numpy()], fold.test)
-
-
-def patient_groups(rois: Rois) -> np.ndarray:
-    """Each row's group, counted from 0: one patient, or several who may be the same person.
-
-    Those are patients who share a picture, or whose ids differ only in letter case or spaces.
-    """
-    return pd.factorize(_group_names(rois), sort=True)[0]
-
-
-def plain_id(text: str) -> str:
-    """Text without what typing varies: case, spaces, invisible marks, and the `.0` of `7.0`."""
-    text = re.sub(r"[\s\u200b-\u200f\ufeff]", "", unicodedata.normalize("NFKC", text).casefold())
-    return re.sub(r"^(\d+)\.0$", r"\1", text)
-
-
-def _patients(rois: Rois) -> np.ndarray:
-    return np.array([plain_id(patient) for patient in rois.table["patient"].tolist()], object)
-
-
-def _group_names(rois: Rois) -> np.ndarray:
-    """Each row's group, named by its first patient in sorted order."""
-    patients = _patients(rois)
-    parent = {patient: patient for patient in patients}
-
-    def root(patient: str) -> str:
-        while parent[patient] != patient:
-            parent[patient] = parent[parent[patient]]
-            patient = parent[patient]
-        return patient
-
-    owners: dict[str, str] = {}
-    for patient, picture in zip(patients, np.asarray(rois.pictures).tolist(), strict=True):
-        first, second = sorted((root(patient), root(owners.setdefault(picture, patient))))
-        parent[second] = first
-    return np.array([root(patient) for patient in patients], object)
 
 
 def _cross_validation(rois: Rois, rows: np.ndarray, folds: int, seed: int) -> np.ndarray:
@@ -143,7 +107,7 @@ def _deal(
     which gives every part both whenever that is possible; large ones go before small ones, which
     even out the rest.
     """
-    group, names = pd.factorize(_group_names(rois)[rows], sort=True)
+    group, names = pd.factorize(group_names(rois)[rows], sort=True)
     counts = np.zeros((len(names), 2), int)
     np.add.at(counts, (group, rois.table["label"].to_numpy()[rows]), 1)
     for name, patients in zip(CLASS_NAMES, (counts > 0).sum(0), strict=True):
@@ -198,7 +162,7 @@ def _holdout_sides(rois: Rois, kind: str) -> np.ndarray:
         )
     if count := sum(plain_id(cell).startswith("val") for cell in cells):
         say(f"The {count:,} ROIs marked for validation join the training side.")
-    return _refuse_leaks(rois, np.array(sides, object), "split")
+    return refuse_leaks(rois, np.array(sides, object), "split")
 
 
 def _own_folds(rois: Rois, column: str) -> np.ndarray:
@@ -208,25 +172,7 @@ def _own_folds(rois: Rois, column: str) -> np.ndarray:
         raise UserError(
             f"In {rois.source}, the {column} column has one value. Folds need two or more."
         )
-    return _refuse_leaks(rois, np.array([spelling[plain_id(c)] for c in cells], object), column)
-
-
-def _refuse_leaks(rois: Rois, parts: np.ndarray, column: str) -> np.ndarray:
-    for what, keys in (("patient", _patients(rois)), ("picture", np.asarray(rois.pictures))):
-        first_row = pd.Series(range(len(keys))).groupby(keys).transform("first").to_numpy()
-        leaks = np.flatnonzero(parts != parts[first_row])
-        if len(leaks):
-            one, other = (
-                f"ROI {rois.table['roi'][row]!r} of patient {rois.table['patient'][row]!r} "
-                f"in {parts[row]!r}"
-                for row in (first_row[leaks[0]], leaks[0])
-            )
-            raise UserError(
-                f"In {rois.source}, the {column} column puts the same {what} on both sides: {one}, "
-                f"and {other} ({what}s affected: {len(set(keys[leaks]))}). "
-                f"Keep each {what} on one side, or use split.kind=cv."
-            )
-    return parts
+    return refuse_leaks(rois, np.array([spelling[plain_id(c)] for c in cells], object), column)
 
 
 def _require_both_classes(rois: Rois, fold: Fold) -> None:
@@ -238,25 +184,6 @@ def _require_both_classes(rois: Rois, fold: Fold) -> None:
                     f"In {rois.source}, the {side} side of fold {fold.name!r} has no {name} "
                     "patient, and an AUC needs both classes. Move rows, or use split.kind=cv."
                 )
-
-
-def _report_repeats(rois: Rois) -> None:
-    table = rois.table[["roi", "patient", "label"]].assign(
-        picture=rois.pictures, person=_patients(rois)
-    )
-    repeats = table[table["picture"].duplicated(keep=False)].groupby("picture", sort=False)
-    if repeats.ngroups:
-        example = " and ".join(map(repr, next(iter(repeats))[1]["roi"][:2]))
-        differing = (repeats[["person", "label"]].nunique() > 1).sum()
-        say(
-            f"Repeated pictures: {repeats.ngroups:,}, such as {example}. "
-            f"Under several patients, who stay in one fold: {differing['person']:,}. "
-            f"With both labels: {differing['label']:,}."
-        )
-    spellings = table.drop_duplicates("patient")
-    if len(alike := spellings[spellings["person"].duplicated(keep=False)].sort_values("person")):
-        example = " and ".join(map(repr, alike["patient"][:2]))
-        say(f"Ids that differ only in case or spaces, such as {example}, count as one patient.")
 
 
 def _natural_order(name: str) -> tuple[list[str | int], str]:

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 from mammojax.analysis.audit import audit_labels
-from mammojax.analysis.summary import summary_of
 from mammojax.analysis.trials import differing_keys
 from mammojax.data.tables import write_table
 from mammojax.figures import (
@@ -64,9 +63,7 @@ def write_report(workdir: str | Path) -> dict[str, Any]:
     """
     workdir = Path(workdir)
     study = Study(load_results(workdir))
-    trials = study.with_ensemble(study.all_trials)
-    summary = summary_of(study.results, trials, study.selections, study.measures.__getitem__)
-    write_json(workdir / "summary.json", summary)
+    write_json(workdir / "summary.json", study.summary)
     if study.lead:
         write_table(audit_labels(study.results.data, study.lead), workdir / "label_audit.csv")
     written = _write_tables(study, workdir / "tables")
@@ -88,7 +85,7 @@ def write_report(workdir: str | Path) -> dict[str, Any]:
         trials=study.all_trials,
         varied=differing_keys(study.all_trials),
     )
-    return summary
+    return study.summary
 
 
 def _write_tables(study: Study, folder: Path) -> dict[str, Table]:

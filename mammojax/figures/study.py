@@ -9,7 +9,7 @@ import pandas as pd
 
 from mammojax.analysis.selection import Selection, select_by_inner_folds
 from mammojax.analysis.subgroups import FEWEST_PATIENTS, looks_private
-from mammojax.analysis.summary import measures
+from mammojax.analysis.summary import measures, summary_of
 from mammojax.analysis.trials import Trial, choose_rates, ensemble_of, split_trials
 from mammojax.results import Results
 
@@ -66,6 +66,11 @@ class Study:
         trials = {*self.with_ensemble(self.all_trials), *self.trials}
         trials |= {each.trial for each in self.selections}
         return {trial: measures(trial) for trial in trials}
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        trials = self.with_ensemble(self.all_trials)
+        return summary_of(self.results, trials, self.selections, self.measures.__getitem__)
 
     @cached_property
     def held_out(self) -> pd.DataFrame:

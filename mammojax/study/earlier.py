@@ -5,8 +5,9 @@ from pathlib import Path
 
 import numpy as np
 
+from mammojax.data.patients import plain_id
 from mammojax.data.rois import Rois
-from mammojax.data.splits import Fold, plain_id
+from mammojax.data.splits import Fold
 from mammojax.errors import UserError
 from mammojax.models.network import HEAD
 from mammojax.models.stages import stage_of

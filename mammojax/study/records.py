@@ -9,7 +9,7 @@ import pandas as pd
 
 from mammojax.auc import auc
 from mammojax.config.trials import ENSEMBLE
-from mammojax.data.splits import patient_groups
+from mammojax.data.patients import patient_groups
 from mammojax.data.tables import write_table
 from mammojax.models.stages import Weights
 from mammojax.results import FORMAT

@@ -1,10 +1,9 @@
 import pandas as pd
 import pytest
 
-from mammojax.analysis.summary import summarise
 from mammojax.errors import UserError
 from mammojax.results import load_results
-from tests.analysis.workdirs import make_results, write_workdir
+from tests.analysis.workdirs import make_results, summarise, write_workdir
 
 
 def test_text_that_looks_like_something_else_comes_back_as_text(tmp_path):

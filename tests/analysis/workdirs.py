@@ -6,6 +6,7 @@ from scipy.special import expit
 
 from mammojax.config.defaults import default_config
 from mammojax.data.tables import write_table
+from mammojax.figures.study import Study
 from mammojax.results import Results
 from mammojax.storage import write_json
 
@@ -170,3 +171,7 @@ def write_workdir(results, workdir):
     for name in ("data", "predictions", "history", "rmsd", "replicas"):
         write_table(getattr(results, name), workdir / f"{name}.csv")
     return workdir
+
+
+def summarise(results):
+    return Study(results).summary

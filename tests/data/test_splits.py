@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from scipy.sparse.csgraph import connected_components
 
 from mammojax.config.defaults import default_config
+from mammojax.data.patients import patient_groups
 from mammojax.data.rois import Rois, load_rois
-from mammojax.data.splits import make_folds, patient_groups, set_aside_validation
+from mammojax.data.splits import make_folds, set_aside_validation
 from mammojax.errors import UserError
 
 

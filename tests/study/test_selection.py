@@ -6,10 +6,9 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 from mammojax import UserError, grid, load_results, run_study
-from mammojax.analysis.summary import summarise
 from mammojax.study import execution
 from tests import tiny
-from tests.analysis.workdirs import make_results
+from tests.analysis.workdirs import make_results, summarise
 
 RATES = grid({"train.learning_rate": [0.0, 1e-3, 1e-1]})
 

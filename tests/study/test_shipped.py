@@ -21,6 +21,7 @@ STUDIES = {
     "samala_freeze_depth.py": {"split.folds": 2},
     "samala_corruption.py": {"split.folds": 2},
     "head_noise.py": {},
+    "robust_loss.py": {"model.tap": "second", "split.folds": 2},
     "tsochatzidis_cbis.py": {},
     "tsochatzidis_cv.py": {"split.folds": 2},
 }
@@ -54,7 +55,7 @@ def test_every_trial_has_a_model_and_a_plan_on_its_real_network(file):
 def test_each_study_runs_to_its_report_on_stand_in_networks(file, stand_ins, tmp_path):
     config = load_config(f"experiments/{file}", SMALL | STUDIES[file])
     summary = run_study(config, tmp_path)
-    assert [trial["name"] for trial in summary["trials"]] == [p["name"] for p in config.sweep]
+    assert [trial["name"] for trial in summary["trials"]] == [t.name for t in expand_trials(config)]
     assert all(0 <= trial["auc_mean"] <= 1 for trial in summary["trials"])
     assert "synthetic" in (tmp_path / "report.html").read_text(encoding="utf-8").lower()
     assert (
@@ -95,7 +96,7 @@ def aucs(file, workdir, overrides):
 
 
 @pytest.mark.full
-def test_the_main_job_and_label_noise_on_real_masses(masses, tmp_path):
+def test_the_main_job_label_noise_and_the_audit_on_real_masses(masses, tmp_path):
     (main,) = aucs("configs/googlenet_i5c.py", tmp_path / "main", {"data.path": masses})
     assert 0.76 <= main < 0.9
     noisy = aucs("experiments/head_noise.py", tmp_path / "noise", {"data.path": masses})
@@ -103,6 +104,11 @@ def test_the_main_job_and_label_noise_on_real_masses(masses, tmp_path):
     assert (noisy[0], noisy[-1]) == (pytest.approx(main, abs=1e-3), pytest.approx(0.5, abs=0.05))
     labels = load_results(tmp_path / "noise").predictions.groupby("roi")["label"]
     assert (labels.nunique().max(), labels.first().sum()) == (1, 784)
+
+    from benchmarks.label_audit import average_precisions  # here, where the features are cached
+
+    theirs = average_precisions(masses, "roi", 0, tmp_path / "audit")
+    assert theirs.pop("mammojax") >= max(theirs.values())
 
 
 @pytest.mark.full
