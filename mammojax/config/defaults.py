@@ -68,9 +68,7 @@ def default_config() -> ConfigDict:
     gallery.stage = ""  # The stage that Grad-CAM shows. Unset: the deepest with a fine enough map.
 
     config.checkpoint = checkpoint = ConfigDict()
-    checkpoint.keep = placeholder(
-        str
-    )  # `all` or `none`. Unset: `none` for a sweep with no ensemble.
+    checkpoint.keep = placeholder(str)  # `all` or `none`. Unset: `none` for a plain sweep only.
     checkpoint.minutes = 10.0  # How often an unfinished training is saved, to resume from.
 
     config.plan = plan = ConfigDict()

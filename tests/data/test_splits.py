@@ -142,7 +142,7 @@ def test_bad_given_splits(kind, patients, pictures, labels, message):
         ("train,train,val,val", {"kind": "holdout"}, "Mark some rows train and others test"),
         ("a,a,A,A", {"kind": "column", "column": "split"}, "one value"),
         ("a,a,b,b", {"kind": "column"}, "needs a 'fold' column"),
-        ("a,a,b,b", {"kind": "kfold"}, "Valid: cv, holdout, column"),
+        ("a,a,b,b", {"kind": "kfold"}, "Valid: cv, holdout, train_cv, column"),
         ("a,a,b,b", {"folds": 1}, "at least 2"),
         ("a,a,b,b", {"folds": 3}, "Too few benign patients.*needs 3, and there are 2"),
     ],
