@@ -46,7 +46,7 @@ def pretrained_stages(architecture: Architecture) -> tuple[Stage, ...]:
 def build_network(
     architecture: Architecture, *, dense: str = "keep", tap: str = "", auxiliary: bool = False
 ) -> tuple[Stage, ...]:
-    """The stages that classify masses. The last is the head, whose weights are always new.
+    """The stages that classify masses. The last is the head, which no weight file fills.
 
     Hidden dense layers are kept, ImageNet's classifier included, with two more added (Samala), or
     replaced by new ones (Tsochatzidis). `tap` averages a stage's output and drops what follows.

@@ -17,8 +17,7 @@ from mammojax.models.weights.initial import random_weights
 from mammojax.models.weights.pretrained import load_pretrained
 from mammojax.storage import digest
 from mammojax.training.freezing import FROZEN, STATISTIC, freeze_depths, label_weights
-
-_NORM_WEIGHTS = ("scale", "offset", "mean", "variance")
+from mammojax.training.normalisation import NORM_WEIGHTS
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,7 +100,7 @@ def _model(
     shapes = dict(outline(stages, size).weights)
     plain = outline(stages, size).plain_layers if batch_norm else ()
     added = tuple(layer for layer in plain if labels[f"{layer}/kernel"] != FROZEN)
-    norms = {f"{at}/{weight}": shapes[f"{at}/bias"] for at in added for weight in _NORM_WEIGHTS}
+    norms = {f"{at}/{weight}": shapes[f"{at}/bias"] for at in added for weight in NORM_WEIGHTS}
     labels = {path: labels[path] for path in shapes}
     labels |= label_weights(norms, (), ()) if norms else {}
     depth = next(depth for depth in depths if depths[depth] == count)

@@ -7,6 +7,8 @@ import numpy as np
 from mammojax.models.layers import EPSILON
 from mammojax.models.stages import Weights
 
+NORM_WEIGHTS = ("scale", "offset", "mean", "variance")
+
 
 def identity_norms(layers: Sequence[str], moments: Weights, counts: np.ndarray) -> Weights:
     """Weights with which each layer's normalisation changes nothing in inference mode.
@@ -30,8 +32,7 @@ def fold_norms(weights: Weights, layers: Sequence[str]) -> Weights:
     """The same function in inference mode, with each layer's normalisation in its kernel."""
     folded = dict(weights)
     for layer in layers:
-        names = ("scale", "offset", "mean", "variance")
-        scale, offset, mean, variance = (folded.pop(f"{layer}/{name}") for name in names)
+        scale, offset, mean, variance = (folded.pop(f"{layer}/{name}") for name in NORM_WEIGHTS)
         gain = scale / np.sqrt(variance + EPSILON)
         folded[f"{layer}/kernel"] = weights[f"{layer}/kernel"] * gain
         folded[f"{layer}/bias"] = (weights[f"{layer}/bias"] - mean) * gain + offset
