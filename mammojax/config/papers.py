@@ -14,7 +14,7 @@ LABEL_NOISE = [{"name": f"p={p}", "corrupt.labels": p} for p in (0.0, 0.1, 0.2, 
 PIXEL_SHUFFLES = [{"name": f"{k} shuffle", "corrupt.pixels": k} for k in ("fixed", "random")]
 
 # Table 1 of Tsochatzidis: printed name, batch size, learning rates fine-tuned and from scratch.
-_TSOCHATZIDIS_NETWORKS = {
+TSOCHATZIDIS_NETWORKS = {
     "alexnet": ("AlexNet", 32, 1e-5, 1e-5),
     "vgg16": ("VGG-16", 32, 1e-5, 1e-5),
     "vgg19": ("VGG-19", 32, 1e-5, 1e-5),
@@ -68,7 +68,7 @@ def tsochatzidis_study(variant: str = "") -> ConfigDict:
             "train.batch_size": batch_size,
             "train.learning_rate": rate,
         }
-        for network, (title, batch_size, *rates) in _TSOCHATZIDIS_NETWORKS.items()
+        for network, (title, batch_size, *rates) in TSOCHATZIDIS_NETWORKS.items()
         for scenario, weights, rate in zip(
             ("fine-tuned", "from scratch"), ("imagenet", "random"), rates, strict=True
         )

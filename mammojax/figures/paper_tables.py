@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from mammojax.analysis.claims import verdicts
 from mammojax.analysis.trials import RATE, Trial, rate_name
 from mammojax.figures.published import published, their_data_set
 from mammojax.figures.study import Study
@@ -16,6 +17,35 @@ def _theirs(study: Study, trials: list[Trial], *names: str) -> pd.DataFrame:
 
 def _network(trial: Trial) -> str:
     return trial.network + f", {trial.variant}" * bool(trial.variant)
+
+
+def claims(study: Study) -> Table | None:
+    rows = [
+        {
+            "claim": claim,
+            "verdict": word,
+            "measurement": weakest.name,
+            "difference": weakest.value,
+            "difference_low": weakest.value - weakest.margin,
+            "difference_high": weakest.value + weakest.margin,
+            "unconverged": unconverged,
+        }
+        for claim, (word, weakest, unconverged) in verdicts(study.paper, study.scored).items()
+    ]
+    columns = {
+        "Claim": plain("claim"),
+        "Verdict": plain("verdict"),
+        "Weakest measurement": plain("measurement"),
+        "Value (95% interval)": with_interval("difference"),
+        "Unconverged replicas": plain("unconverged"),
+    }
+    note = (
+        "A claim is a set of differences that are above 0 if it is right; the weakest is shown. It "
+        "is reproduced if all their intervals lie above 0, and not reproduced if one difference "
+        "is below 0 at p < 0.05 under Holm's correction. Otherwise it is undecided, as it is if a "
+        "replica diverged or reached the limit of epochs. Claims that lack a trial are left out."
+    )
+    return Table("The paper's claims", note, pd.DataFrame(rows), columns, 3) if rows else None
 
 
 def samala_auc(study: Study) -> Table | None:

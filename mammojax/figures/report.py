@@ -41,6 +41,7 @@ FIGURES = (
     weight_change.rmsd_corruption,
 )
 PAPER_TABLES = (
+    paper_tables.claims,
     paper_tables.samala_auc,
     paper_tables.tsochatzidis_table1,
     paper_tables.tsochatzidis_table2,
