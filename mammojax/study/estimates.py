@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 
 from mammojax.data.views import VIEWS
+from mammojax.models.ops.backend import on_cpu
 from mammojax.study.groups import Group
 from mammojax.study.jobs import Task
 from mammojax.training.feature_cache import Lineage, on_disk
@@ -96,7 +96,7 @@ def _training_flops(task: Task, cut: int) -> float:
 
 
 def _seconds(flops: float, model: Model) -> float:
-    share = _SHARE_OF_PEAK_ON_CPU if jax.default_backend() == "cpu" else _SHARE_OF_PEAK_ELSEWHERE
+    share = _SHARE_OF_PEAK_ON_CPU if on_cpu() else _SHARE_OF_PEAK_ELSEWHERE
     layers = sum(path.endswith("/kernel") for path in model.changing)
     return flops / (share * peak_flops(model.dtype)) + _COMPILE_SECONDS * layers
 
@@ -104,7 +104,7 @@ def _seconds(flops: float, model: Model) -> float:
 @functools.cache
 def peak_flops(dtype: Any) -> float:
     """Measured on one device, with a large matrix product."""
-    side = 1536 if jax.default_backend() == "cpu" else 8192
+    side = 1536 if on_cpu() else 8192
     matrix = jnp.ones((side, side), dtype)
     times = []
     for _ in range(4):

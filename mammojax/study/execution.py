@@ -9,7 +9,7 @@ from pathlib import Path
 
 from mammojax.allocator import release_freed_memory
 from mammojax.errors import UserError
-from mammojax.models.stages import Weights, stage_of
+from mammojax.models.stages import Weights
 from mammojax.storage import digest
 from mammojax.study.checkpoints import checkpoint_path, restore_weights, save_weights
 from mammojax.study.groups import Group
@@ -50,8 +50,7 @@ def prepare_group(group: Group, frozen: Weights, cache: FeatureCache) -> Setup:
     model, plan = group.job.model, group.plan
     banks = share(plan, cache.banks(group.lineages(frozen), model, frozen, plan.spare_bytes))
     release_freed_memory()
-    after_cut = {stage.name for stage in model.stages[plan.cut :]}
-    suffix = share(plan, {path: w for path, w in frozen.items() if stage_of(path) in after_cut})
+    suffix = share(plan, {path: frozen[path] for path in model.frozen_after(plan.cut)})
     largest = max(len(task.fold.train) for task in group.tasks)
     steps = math.ceil(largest / group.job.trial.config.train.batch_size)
     return Setup(model, plan, Shared(suffix, banks[0]), Shared(suffix, banks[-1]), steps)

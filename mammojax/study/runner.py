@@ -17,6 +17,7 @@ from mammojax.config.trials import expand_trials, select_trials
 from mammojax.errors import UserError
 from mammojax.storage import safe_name, write_json
 from mammojax.study import processes
+from mammojax.study.ahead import compiled_ahead
 from mammojax.study.checkpoints import checkpoint_path, save_weights
 from mammojax.study.estimates import Estimate, checkpoint_bytes, estimate_groups
 from mammojax.study.execution import train_group
@@ -142,9 +143,10 @@ def _train(study: _Study) -> None:
     waiting = sum(len(stack) for _, stack in mine)
     say(f"{len(rois):,} ROIs from {rois.source}. To train: {waiting} of {total} replicas.")
     cache = FeatureCache(study.config.plan.cache_gb * GB)
-    for group in study.groups:
-        if todo := [stack for owner, stack in mine if owner is group and stack]:
-            train_group(study.workdir, group, todo, study.keep, cache)
+    todo = {group: [s for owner, s in mine if owner is group and s] for group in study.groups}
+    with compiled_ahead([group for group in todo if todo[group]]) as groups:
+        for group in groups:
+            train_group(study.workdir, group, todo[group], study.keep, cache)
 
 
 def _write_results(study: _Study) -> dict[str, Any]:

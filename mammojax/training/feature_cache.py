@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 import numpy as np
 
-from mammojax.models.ops.backend import use_cpu_rewrites
+from mammojax.models.ops.backend import plain_operations
 from mammojax.models.stages import Weights, stage_of
 from mammojax.storage import atomic, cache_folder, digest
 from mammojax.training.features import Bank, bank_bytes, bank_shape, deepen
@@ -29,7 +29,7 @@ class Lineage:
 
 
 def lineage(pixels: Bank, model: Model, frozen: Weights, cut: int) -> Lineage:
-    arithmetic = (str(model.dtype), jax.default_backend(), use_cpu_rewrites(), _code_digest())
+    arithmetic = (str(model.dtype), jax.default_backend(), plain_operations.value, _code_digest())
     keys = [digest(pixels.values, pixels.maps, arithmetic)]
     for stage in model.stages[:cut]:
         weights = {path: value for path, value in frozen.items() if stage_of(path) == stage.name}

@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 
 from mammojax.data.views import VIEWS, render_views, view_maps
-from mammojax.models.ops.backend import compile_network, plain_operations
+from mammojax.models.ops.backend import compile_network, on_cpu, plain_operations
 from mammojax.models.stages import Stage, Weights, from_pixels, run_stages, stage_of
 from mammojax.terminal import Advance, progress
 from mammojax.training.model import Model
@@ -49,7 +49,7 @@ def bank_bytes(model: Model, cut: int, rois: int) -> int:
 
 def chunk_size(size: int) -> int:
     """Views per pass: enough to pay for Winograd's kernel transforms, or to fill an accelerator."""
-    pixels = 2**19 if jax.default_backend() == "cpu" else 2**24
+    pixels = 2**19 if on_cpu() else 2**24
     return VIEWS * int(np.clip(pixels // (VIEWS * size**2), 1, 32))
 
 

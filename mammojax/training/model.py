@@ -50,6 +50,12 @@ class Model:
         """How many leading stages are frozen whole."""
         return [stage.name in self.training_stages for stage in self.stages].index(True)
 
+    def frozen_after(self, cut: int) -> dict[str, Shape]:
+        """The frozen weights that a step reads when the stages before `cut` are cached."""
+        later = {stage.name for stage in self.stages[cut:]}
+        frozen = (p for p, label in self.labels.items() if label == FROZEN)
+        return {path: self.shapes[path] for path in frozen if stage_of(path) in later}
+
     @property
     def training_norms(self) -> list[str]:
         return sorted({layer_of(p) for p, label in self.labels.items() if label == STATISTIC})

@@ -9,6 +9,7 @@ import psutil
 from ml_collections import ConfigDict
 
 from mammojax.errors import UserError
+from mammojax.models.ops.backend import on_cpu
 from mammojax.training.features import CHUNKS_AT_ONCE, bank_bytes, chunk_size
 from mammojax.training.model import Model, weight_bytes
 
@@ -21,6 +22,8 @@ _WEIGHT_COPIES = 9
 _ACTIVATION_COPIES = 6
 # A CPU gains nothing from stacking or scanning more than this.
 _CPU_STACK_BYTES = 64e6
+# This much fills a GPU. A wider stack would only wait longer for its slowest replica.
+_GPU_STACK_BYTES = 7e9
 
 
 @dataclass(frozen=True)
@@ -45,12 +48,11 @@ def make_plan(model: Model, config: ConfigDict, rois: int, replicas: int) -> Pla
     resumed run gets the same plan.
     """
     budget = memory_budget() if config.plan.memory_gb is None else config.plan.memory_gb * GB
-    on_cpu = jax.default_backend() == "cpu"
     devices = min(jax.local_device_count(), replicas)
-    sharing = devices if on_cpu else 1  # CPU devices live in one memory
+    sharing = devices if on_cpu() else 1  # CPU devices live in one memory
     banks = 1 if config.corrupt.pixels == "none" else 2
     base = weight_bytes(model.shapes) + 2 * banks * bank_bytes(model, 0, rois)
-    base += _RUNTIME_BYTES if on_cpu else 0
+    base += _RUNTIME_BYTES if on_cpu() else 0
     deepest = 0 if config.augment.online else model.prefix
     deepest = deepest if config.plan.cut is None else min(deepest, config.plan.cut)
 
@@ -64,15 +66,14 @@ def make_plan(model: Model, config: ConfigDict, rois: int, replicas: int) -> Pla
             continue
         dense = len(model.outline.inputs[cut]) == 1 or cut == len(model.stages) - 1
         room = int((budget - held) / (sharing * replica))
-        # Stacked convolutions become grouped ones, which are slower than taking turns.
-        useful = (int(_CPU_STACK_BYTES / replica) if on_cpu else room) if dense else 1
+        # On a CPU, stacked convolutions are slower than taking turns.
+        useful = int((_CPU_STACK_BYTES * dense if on_cpu() else _GPU_STACK_BYTES) / replica)
         widest = max(1, min(room, config.plan.width or useful))
         width = math.ceil(replicas / (math.ceil(replicas / (widest * devices)) * devices))
-        scan = dense and (not on_cpu or replica <= _CPU_STACK_BYTES)
+        scan = dense and (not on_cpu() or replica <= _CPU_STACK_BYTES)
         # A second stack fills the gaps in which a step keeps a single core busy.
-        lanes = (
-            2 if on_cpu and not dense and room >= 2 * width and replicas > width * devices else 1
-        )
+        second = on_cpu() and not dense and room >= 2 * width and replicas > width * devices
+        lanes = 2 if second else 1
         peak = int(held + max(lanes * sharing * width * replica, filling))
         return Plan(cut, width, devices, lanes, scan, peak, int(budget - held - filling))
     raise UserError(

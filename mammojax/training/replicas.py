@@ -25,6 +25,9 @@ class Batch(NamedTuple):
     real: Any  # 1 for an ROI, 0 for a row that only pads the batch
 
 
+_TYPES = Batch(np.int32, np.int32, np.float32, np.int32, np.float32)
+
+
 @dataclass(frozen=True, eq=False)
 class Replica:
     config: ConfigDict
@@ -82,13 +85,13 @@ def _batches(replica: Replica, rois: np.ndarray, views: np.ndarray, angles: np.n
         padded[real] = values
         return padded
 
-    return Batch(
-        laid_out(rois, np.int32),
-        laid_out(views, np.int32),
-        laid_out(angles, np.float32),
-        laid_out(replica.labels[rois], np.int32),
-        real.astype(np.float32),
-    )
+    fields = (rois, views, angles, replica.labels[rois], np.zeros(len(rois)))
+    return Batch(*map(laid_out, fields, _TYPES))._replace(real=real.astype(_TYPES.real))
+
+
+def empty_batches(shape: tuple[int, ...]) -> Batch:
+    """Nothing but padding."""
+    return Batch(*(np.zeros(shape, dtype) for dtype in _TYPES))
 
 
 def stack_batches(batches: Sequence[Batch | None], steps: int = 0) -> Batch:
@@ -96,7 +99,7 @@ def stack_batches(batches: Sequence[Batch | None], steps: int = 0) -> Batch:
     present = {index: batch for index, batch in enumerate(batches) if batch is not None}
     first = next(iter(present.values()))
     steps = max(steps, *(len(batch.real) for batch in present.values()))
-    stacked = Batch(*(np.zeros((len(batches), steps, f.shape[1]), f.dtype) for f in first))
+    stacked = empty_batches((len(batches), steps, first.real.shape[1]))
     for index, batch in present.items():
         for target, field in zip(stacked, batch, strict=True):
             target[index, : len(field)] = field

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from mammojax.models.ops.backend import compile_network
+from mammojax.models.ops.backend import compile_network, on_cpu
 from mammojax.models.stages import Weights
 from mammojax.terminal import Advance
 from mammojax.training.model import Model
 from mammojax.training.planner import Plan
 from mammojax.training.recipe import Recipe, recipe_of
-from mammojax.training.replicas import Batch, Replica
+from mammojax.training.replicas import Batch, Replica, empty_batches
 from mammojax.training.step import Shared, State, initial_state, train_step
 
 Step = Callable[[Model, Shared, State, Batch], tuple[State, Any]]
@@ -46,10 +46,8 @@ def start_stack(
     """The state of a full stack. Places that no replica takes repeat the last one, and idle."""
     places = [min(place, len(replicas) - 1) for place in range(plan.stack)]
     weights = {path: np.stack([starts[i][path] for i in places]) for path in model.changing}
-    seeds = np.array([replicas[i].seed for i in places], np.uint32)
-    rates = np.array([replicas[i].config.train.learning_rate for i in places], np.float32)
-    recipes = Recipe(*map(np.array, zip(*(recipe_of(replicas[i]) for i in places), strict=True)))
-    own = deal(plan, (weights, seeds, rates, recipes))
+    values = [(each.seed, each.config.train.learning_rate, recipe_of(each)) for each in replicas]
+    own = deal(plan, (weights, *_own_values([values[i] for i in places])))
     return _compiled_start(model, plan.devices)(frozen, *own)
 
 
@@ -82,6 +80,30 @@ def run_steps(
     )
 
 
+def compile_step(step: Step, model: Model, plan: Plan, shared: Shared, batch_size: int) -> None:
+    """Compiles what `run_steps` will call without a `scan`, from the shapes in `shared` alone."""
+
+    def placed(tree: Any, spec: PartitionSpec) -> Any:
+        where = NamedSharding(_mesh(plan.devices), spec)
+        return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=where), tree)
+
+    weights = {
+        p: jax.ShapeDtypeStruct((plan.stack, *s), np.float32) for p, s in model.changing.items()
+    }
+    values = _own_values([(0, 0.0, Recipe())] * plan.stack)
+    state = jax.eval_shape(_compiled_start(model, plan.devices), shared.frozen, weights, *values)
+    arguments = placed(shared, _EVERYWHERE), placed(state, _BY_REPLICA)
+    batch = empty_batches((plan.stack, 1, batch_size))
+    compiled_steps(step, model, plan.devices).lower(*arguments, batch).compile()
+
+
+def _own_values(replicas: Sequence[tuple[int, float, Recipe]]) -> tuple[Any, Any, Recipe]:
+    """Seeds, learning rates and recipes, by replica."""
+    seeds, rates, recipes = zip(*replicas, strict=True)
+    recipe = Recipe(*map(np.array, zip(*recipes, strict=True)))
+    return np.array(seeds, np.uint32), np.array(rates, np.float32), recipe
+
+
 @functools.cache
 def compiled_steps(step: Step, model: Model, devices: int) -> Any:
     def steps(shared: Shared, state: State, batches: Batch) -> tuple[State, Any]:
@@ -92,7 +114,7 @@ def compiled_steps(step: Step, model: Model, devices: int) -> Any:
         return state, _as_one(output)
 
     # To update Adam's arrays in place, XLA on a CPU would first copy them all.
-    in_place = step is not train_step or jax.default_backend() != "cpu"
+    in_place = step is not train_step or not on_cpu()
     stacked = _over_replicas(steps, devices, step.__name__)
     return compile_network(stacked, donate_argnums=(1,) if in_place else ())
 

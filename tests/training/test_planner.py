@@ -31,6 +31,13 @@ def test_heads_are_stacked_and_convolutions_take_turns():
     assert (deep.cut, deep.width, deep.scan) == (1, 1, False)
 
 
+def test_a_gpu_stacks_convolutions_until_it_is_full(monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+    options = {"plan__memory_gb": 50, "train__precision": "bfloat16"}
+    widths = [plan("googlenet_c12", size=size, **options).width for size in (64, 128, 512)]
+    assert widths == [20, 10, 1]
+
+
 def test_two_stacks_of_convolutions_train_at_once_if_both_fit():
     plans = [plan("googlenet_c12", plan__memory_gb=gb) for gb in (16, 6)]
     assert [(each.cut, each.lanes) for each in plans] == [(1, 2), (1, 1)]

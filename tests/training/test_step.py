@@ -11,7 +11,6 @@ import pytest
 from mammojax.data.views import view_maps
 from mammojax.errors import UserError
 from mammojax.models.layers import Dropout
-from mammojax.models.ops.backend import plain_operations
 from mammojax.models.stages import Mode, from_pixels, run_stages
 from mammojax.training.features import Bank
 from mammojax.training.freezing import FROZEN, optimizer
@@ -163,11 +162,11 @@ def test_a_wrong_name_lists_the_right_ones(changes, message):
 
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-def test_the_training_step_lowers_for_cuda_with_library_convolutions(precision):
-    job, shared, state = begin(
-        model__freeze="C0", model__batch_norm=True, train__precision=precision
-    )
+@pytest.mark.parametrize("size", [16, 40])
+def test_cuda_gets_library_convolutions_for_large_maps_only(precision, size, monkeypatch):
+    job, shared, state = begin(model__freeze="C0", train__precision=precision, data__size=size)
+    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     compiled = jax.jit(functools.partial(train_step, job.model))
-    with plain_operations(True):
-        traced = compiled.trace(shared, state, batch_of(range(8), [1] * 8))
-        assert "stablehlo.convolution" in traced.lower(lowering_platforms=("cuda",)).as_text()
+    traced = compiled.trace(shared, state, batch_of(range(8), [1] * 8))
+    program = traced.lower(lowering_platforms=("cuda",)).as_text()
+    assert ("stablehlo.convolution" in program) == (size == 40)

@@ -1,4 +1,4 @@
-"""Convolution: `lax` on accelerators, matrix products on CPUs."""
+"""Convolution: matrix products, or a GPU's library for large maps."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -6,12 +6,14 @@ from jax import Array, lax
 from jaxtyping import Float
 from numpy.lib.stride_tricks import sliding_window_view
 
-from mammojax.models.ops.backend import use_cpu_rewrites
+from mammojax.models.ops.backend import on_cpu, plain_operations, use_cpu_rewrites
 from mammojax.models.ops.products import product
 from mammojax.models.ops.winograd import tile_count, winograd_convolve
 
 # With fewer tiles than this, transforming the kernel costs more than Winograd saves.
 _FEWEST_TILES = 16
+# cuDNN spares a larger map the copy into patches, but has to be tuned for each layer.
+_LARGEST_COPIED_MAP = 16 * 16
 
 
 def convolve(
@@ -23,7 +25,8 @@ def convolve(
     """Cross-correlation with zero padding on each side. The kernel's shape gives the groups."""
     height, width, batch, channels = x.shape
     size, groups = kernel.shape[0], channels // kernel.shape[2]
-    if not use_cpu_rewrites():
+    large = size > 1 and channels > 1 and height * width > _LARGEST_COPIED_MAP
+    if plain_operations.value or (large and not on_cpu()):
         return lax.conv_general_dilated(
             x,
             kernel,
@@ -36,7 +39,8 @@ def convolve(
         pairs = zip(jnp.split(x, groups, -1), jnp.split(kernel, groups, -1), strict=True)
         return jnp.concatenate([convolve(*pair, stride, padding) for pair in pairs], axis=-1)
     if (
-        size in (3, 5)
+        on_cpu()
+        and size in (3, 5)
         and (stride, padding) == (1, size // 2)
         and channels > 1
         and min(height, width) > 2

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import Float
 
-from mammojax.models.ops.backend import use_cpu_rewrites
+from mammojax.models.ops.backend import plain_operations
 from mammojax.models.ops.products import transform
 
 Map = Float[Array, "h w n c"]
@@ -18,7 +18,7 @@ CEIL = (0, 1)  # as padding of a stride-2 max-pool, this is Caffe's rounding up
 
 def max_pool(x: Map, size: int, stride: int, padding: tuple[int, int] = (0, 0)) -> Map:
     """Maxima over square windows. `padding` goes before and after both axes and never wins."""
-    if use_cpu_rewrites():
+    if not plain_operations.value:
         rows = _max_along(lax.optimization_barrier(x), 0, size, stride, padding)
         return _max_along(rows, 1, size, stride, padding)
     window, strides = (size, size, 1, 1), (stride, stride, 1, 1)
