@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if out.exists() and not out.read_bytes().startswith(b"roi,score,trained_on"):
         raise UserError(f"{out} exists, and is not an earlier file of scores. Pass another --out.")
 
-    from mammojax.data.tables import write_table
+    from mammojax.data.written import write_table
     from mammojax.inference.ensemble import load_model
     from mammojax.inference.scoring import score_rois, validate
     from mammojax.terminal import print_table

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from mammojax.config.trials import default_settings
-from mammojax.data.tables import read_written_table
+from mammojax.data.written import read_written_table
 from mammojax.errors import UserError
 
 FORMAT = 1

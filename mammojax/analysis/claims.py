@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from mammojax.analysis.trials import NETWORK_TITLES, Trial, grouped
+from mammojax.analysis.trials import Trial, grouped
 from mammojax.analysis.verdicts import Difference, Verdict, auc_lead, judge, over_folds
-from mammojax.config.papers import SAMALA_DEPTHS, TSOCHATZIDIS_NETWORKS
+from mammojax.config.papers import NETWORK_TITLES, SAMALA_DEPTHS, TSOCHATZIDIS_NETWORKS
 
 MEMORISED = 0.99  # training AUC
 

@@ -1,6 +1,6 @@
 """The results of a workdir, trial by trial, and what sets each trial apart."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,23 +12,11 @@ import pandas as pd
 from mammojax.analysis.intervals import Estimate, HeldOut, estimate
 from mammojax.analysis.metrics import auc_terms
 from mammojax.auc import auc
+from mammojax.config.papers import NETWORK_TITLES
 from mammojax.config.trials import ENSEMBLE
 from mammojax.results import Results
 
 Key = TypeVar("Key", bound=Hashable)
-
-NETWORK_TITLES = {
-    "alexnet": "AlexNet",
-    "vgg16": "VGG-16",
-    "vgg19": "VGG-19",
-    "resnet18": "ResNet-18",
-    "resnet50": "ResNet-50",
-    "resnet101": "ResNet-101",
-    "resnet152": "ResNet-152",
-    "googlenet": "GoogLeNet",
-    "inception_bn": "Inception-BN",
-}
-RATE = "train.learning_rate"
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,7 +106,7 @@ def split_trials(results: Results) -> list[Trial]:
         trial = Trial(name, spec, folds, replicas, history, rmsd, int(failures.get(name, 0)))
         label = name.replace(spec["settings"]["model.weights"], trial.settings["model.weights"])
         trials.append(replace(trial, label=label))
-    return _with_variants(trials)
+    return with_variants(trials)
 
 
 def ensemble_of(results: Results, trials: Sequence[Trial]) -> Trial | None:
@@ -162,7 +150,7 @@ def differing_keys(trials: Sequence[Trial]) -> list[str]:
     return [key for key in first if any(t.settings.get(key) != first[key] for t in trials)]
 
 
-def _with_variants(trials: list[Trial]) -> list[Trial]:
+def with_variants(trials: list[Trial]) -> list[Trial]:
     """Names a setting only if it alone tells two trials apart, not if it follows the network."""
     trials = [replace(trial, variant="") for trial in trials]
     alike = grouped(trials, lambda trial: (trial.model, trial.corruption)).values()
@@ -171,49 +159,6 @@ def _with_variants(trials: list[Trial]) -> list[Trial]:
         replace(t, variant=", ".join(f"{k.partition('.')[2]}={t.settings[k]}" for k in keys))
         for t in trials
     ]
-
-
-def rate_name(rate: float) -> str:
-    """`1e-4` or `3e-5`: one form for every rate."""
-    return np.format_float_scientific(rate, precision=2, trim="-", exp_digits=1)
-
-
-def rate_searches(trials: Sequence[Trial]) -> list[list[Trial]]:
-    """The trials, in groups that differ in nothing but the learning rate."""
-    return list(grouped(trials, lambda trial: repr(trial.settings | {RATE: None})).values())
-
-
-def choose_rates(trials: Sequence[Trial]) -> list[Trial]:
-    """Turns each search over learning rates into one trial, by validation AUC.
-
-    Each fold makes its own choice, because one fold's validation patients are held out in another.
-    Trials without validation are returned as they are. A chosen trial lists its rates in the
-    column `learning_rate` of `replicas`.
-    """
-    chosen = []
-    for search in rate_searches(trials):
-        if len(search) == 1 or all(trial.validation_aucs.empty for trial in search):
-            chosen += search
-            continue
-        aucs = pd.DataFrame({i: trial.validation_aucs for i, trial in enumerate(search)})
-        winners = {fold: search[i] for fold, i in aucs.astype(float).idxmax(axis=1).items()}
-        chosen.append(_joined(search, winners))
-    uses = Counter(trial.label for trial in chosen)
-    return [
-        trial if trial.label and uses[trial.label] == 1 else replace(trial, label=trial.model)
-        for trial in _with_variants(chosen)
-    ]
-
-
-def _joined(search: list[Trial], winners: dict[str, Trial]) -> Trial:
-    """A search as one trial, named by what all its names share."""
-    spec = search[0].spec | {"settings": search[0].spec["settings"] | {RATE: "by validation"}}
-    words = search[0].label.split()
-    label = " ".join(word for word in words if all(word in t.label.split() for t in search))
-    joined = of_winners(label, spec, winners, sum(trial.diverged for trial in search))
-    rates = {fold: trial.settings[RATE] for fold, trial in winners.items()}
-    replicas = joined.replicas.assign(learning_rate=joined.replicas["fold"].map(rates))
-    return replace(joined, replicas=replicas)
 
 
 def of_winners(label: str, spec: dict[str, Any], winners: dict[str, Trial], diverged: int) -> Trial:

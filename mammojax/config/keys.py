@@ -11,11 +11,10 @@ from ml_collections import ConfigDict
 from mammojax.config.defaults import default_config
 from mammojax.errors import UserError, unknown
 
-SPLIT_KINDS = ("cv", "holdout", "train_cv", "column")
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "paper": ("", "samala", "tsochatzidis"),
     "model.dense": ("keep", "replace"),
-    "split.kind": SPLIT_KINDS,
+    "split.kind": ("cv", "holdout", "train_cv", "column"),
     "train.stop": ("never", "plateau", "early"),
     "train.schedule": ("constant", "cosine"),
     "train.loss": ("cross_entropy", "generalised"),

@@ -5,24 +5,35 @@ from ml_collections import ConfigDict
 from mammojax.config.defaults import default_config
 from mammojax.config.trials import Point, grid
 
+NETWORK_TITLES = {
+    "alexnet": "AlexNet",
+    "vgg16": "VGG-16",
+    "vgg19": "VGG-19",
+    "resnet18": "ResNet-18",
+    "resnet50": "ResNet-50",
+    "resnet101": "ResNet-101",
+    "resnet152": "ResNet-152",
+    "googlenet": "GoogLeNet",
+    "inception_bn": "Inception-BN",
+}
 SAMALA_DEPTHS = {
     "alexnet": ("C0", "C1", "C2", "C3", "C4", "C5", "F6", "F7", "F8"),
     "googlenet": ("C0", "C12", "I3b", "I3c", "I4b", "I4c", "I4d", "I4e", "I4f", "I5b", "I5c"),
 }
-_SAMALA_NETWORKS = {"alexnet": ("AlexNet", 1e-3), "googlenet": ("GoogLeNet", 1e-4)}
+_SAMALA_RATES = {"alexnet": 1e-3, "googlenet": 1e-4}
 LABEL_NOISE = [{"name": f"p={p}", "corrupt.labels": p} for p in (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)]
 PIXEL_SHUFFLES = [{"name": f"{k} shuffle", "corrupt.pixels": k} for k in ("fixed", "random")]
 
-# Table 1 of Tsochatzidis: printed name, batch size, learning rates fine-tuned and from scratch.
+# Table 1 of Tsochatzidis: batch size, learning rates fine-tuned and from scratch.
 TSOCHATZIDIS_NETWORKS = {
-    "alexnet": ("AlexNet", 32, 1e-5, 1e-5),
-    "vgg16": ("VGG-16", 32, 1e-5, 1e-5),
-    "vgg19": ("VGG-19", 32, 1e-5, 1e-5),
-    "resnet50": ("ResNet-50", 32, 1e-5, 1e-4),
-    "resnet101": ("ResNet-101", 16, 1e-5, 1e-5),
-    "resnet152": ("ResNet-152", 10, 1e-5, 1e-7),
-    "googlenet": ("GoogLeNet", 32, 1e-5, 1e-5),
-    "inception_bn": ("Inception-BN", 32, 1e-4, 1e-5),
+    "alexnet": (32, 1e-5, 1e-5),
+    "vgg16": (32, 1e-5, 1e-5),
+    "vgg19": (32, 1e-5, 1e-5),
+    "resnet50": (32, 1e-5, 1e-4),
+    "resnet101": (16, 1e-5, 1e-5),
+    "resnet152": (10, 1e-5, 1e-7),
+    "googlenet": (32, 1e-5, 1e-5),
+    "inception_bn": (32, 1e-4, 1e-5),
 }
 
 
@@ -32,12 +43,12 @@ def samala_config(network: str = "googlenet", depth: str = "all") -> ConfigDict:
     config.model.name = network
     config.model.freeze = depth
     config.model.batch_norm = True
-    config.train.learning_rate = _SAMALA_NETWORKS[network][1]
+    config.train.learning_rate = _SAMALA_RATES[network]
     return config
 
 
 def samala_trial(network: str, depth: str) -> Point:
-    title, rate = _SAMALA_NETWORKS[network]
+    title, rate = NETWORK_TITLES[network], _SAMALA_RATES[network]
     point = {"model.name": network, "model.freeze": depth, "train.learning_rate": rate}
     return {"name": f"{title}-{depth}", **point}
 
@@ -61,14 +72,14 @@ def tsochatzidis_study(variant: str = "") -> ConfigDict:
     config.eval.views = 1
     trials = [
         {
-            "name": f"{title} {scenario}",
+            "name": f"{NETWORK_TITLES[network]} {scenario}",
             "model.name": network,
             "model.weights": weights,
             "model.auxiliary": network in ("googlenet", "inception_bn"),
             "train.batch_size": batch_size,
             "train.learning_rate": rate,
         }
-        for network, (title, batch_size, *rates) in TSOCHATZIDIS_NETWORKS.items()
+        for network, (batch_size, *rates) in TSOCHATZIDIS_NETWORKS.items()
         for scenario, weights, rate in zip(
             ("fine-tuned", "from scratch"), ("imagenet", "random"), rates, strict=True
         )

@@ -19,7 +19,7 @@ _FOR_PROCESSING_CLASSES = {f"1.2.840.10008.5.1.4.1.1.1.{kind}.1" for kind in (1,
 
 
 @dataclass(frozen=True)
-class Dicom:
+class GreyImage:
     """One grey image. A large uncompressed one stays on disk until a part of it is asked for."""
 
     stored: np.ndarray
@@ -47,7 +47,7 @@ def is_dicom(path: Path) -> bool:
         return file.read(132)[128:] == b"DICM"
 
 
-def read_dicom(path: Path) -> Dicom:
+def read_dicom(path: Path) -> GreyImage:
     """Reads a single-frame grey image that is meant for display, and refuses any other."""
     import pydicom
 
@@ -59,7 +59,7 @@ def read_dicom(path: Path) -> Dicom:
             _check_decoder(dataset, path)
             stored = _stored_values(dataset, Path(path))
             tones, black, white = _tone_curve(dataset, stored.dtype)
-            return Dicom(stored, white, black, tones, _spacing(dataset))
+            return GreyImage(stored, white, black, tones, _spacing(dataset))
     except UserError:
         raise
     except Exception as error:  # pydicom and its decoders raise a dozen kinds for a damaged file.

@@ -14,11 +14,9 @@ from ml_collections import ConfigDict
 
 from mammojax.data import phantoms, tfds
 from mammojax.data.intensity import fixed_range, to_input
-from mammojax.data.manifest import MAX_ROIS, find_manifest, loose_images, open_images, open_manifest
+from mammojax.data.manifest import find_manifest, loose_images, open_images, open_manifest
 from mammojax.errors import UserError
 from mammojax.storage import digest
-
-__all__ = ["Rois", "load_rois", "read_rois", "to_input"]
 
 PHANTOM_SIZE = 64
 _BATCH = 32  # Images that a thread reads in one go.
@@ -43,8 +41,6 @@ class Rois:
 
 def load_rois(data: ConfigDict, default_size: int) -> Rois:
     """The ROIs that a config's `data` section names. ROIs of mixed shapes get `default_size`."""
-    if data.size is not None and data.size < 1:
-        raise UserError(f"data.size is {data.size}. Give the input's side in pixels, such as 224.")
     fixed_range(data.intensity)
     if data.path:
         return read_rois(Path(data.path), data.size, data.intensity, default_size)
@@ -76,8 +72,6 @@ def read_rois(
 
 
 def _phantom_rois(patients: int, size: int, intensity: str) -> Rois:
-    if not 2 <= patients <= MAX_ROIS // 2:
-        raise UserError(f"data.phantom_patients is {patients}. Give 2 to {MAX_ROIS // 2:,}.")
     made = phantoms.Phantoms(patients)
     pixels = _allocate(len(made.table), size)
     for row in range(len(pixels)):

@@ -12,12 +12,11 @@ import numpy as np
 import pandas as pd
 from ml_collections import ConfigDict
 
-from mammojax.config.keys import SPLIT_KINDS
 from mammojax.data.labels import CLASS_NAMES
 from mammojax.data.patients import group_names, plain_id, refuse_leaks, report_repeats
 from mammojax.data.rois import Rois
 from mammojax.data.tables import column_name
-from mammojax.errors import UserError, unknown
+from mammojax.errors import UserError
 from mammojax.randomness import uniform_per_name
 from mammojax.storage import digest
 from mammojax.terminal import say
@@ -41,15 +40,14 @@ def make_folds(rois: Rois, split: ConfigDict) -> list[Fold]:
     if split.kind == "train_cv":
         rows = rows[_holdout_sides(rois, split.kind) == "train"]
     if split.kind in ("cv", "train_cv"):
-        parts = _cross_validation(rois, rows, split.folds, split.seed)
+        need = f"split.folds={split.folds} needs {split.folds}"
+        parts = _deal(rois, rows, [1.0] * split.folds, ("cv", split.seed), need)
         held_out = {str(part): parts == part for part in range(split.folds)}
     elif split.kind == "holdout":
         held_out = {"0": _holdout_sides(rois, split.kind) == "test"}
-    elif split.kind == "column":
+    else:
         parts = _own_folds(rois, column_name(split.column))
         held_out = {name: parts == name for name in sorted(set(parts), key=_natural_order)}
-    else:
-        raise unknown("split.kind", split.kind, SPLIT_KINDS)
     folds = [Fold(name, rows[~x], rows[x]) for name, x in held_out.items()]
     for fold in folds:
         _require_both_classes(rois, fold)
@@ -61,8 +59,6 @@ def set_aside_validation(
     rois: Rois, fold: Fold, share: float, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Divides a fold's training rows by patient, with about `share` of each class to validate."""
-    if not 0 < share < 1:
-        raise UserError(f"split.validation is {share}. Give a share between 0 and 1, such as 0.2.")
     need = f"train.stop=early needs 2 among the training patients of fold {fold.name!r}"
     parts = _deal(rois, fold.train, (1 - share, share), ("validation", seed), need)
     return fold.train[parts == 0], fold.train[parts == 1]
@@ -87,15 +83,6 @@ def training_subset(rois: Rois, fold: Fold, fraction: float, seed: int) -> Fold:
     draws = pd.Series(uniform_per_name(kinds.index, "subset", seed), kinds.index).groupby(kinds)
     kept = draws.rank() <= np.ceil((fraction * draws.transform("size")).round(6))
     return Fold(fold.name, fold.train[kept[groups].to_numpy()], fold.test)
-
-
-def _cross_validation(rois: Rois, rows: np.ndarray, folds: int, seed: int) -> np.ndarray:
-    if not 2 <= folds <= max(len(rois.table), 2):
-        raise UserError(
-            f"split.folds is {folds}. Give at least 2, and no more than the patients of a class."
-        )
-    need = f"split.folds={folds} needs {folds}"
-    return _deal(rois, rows, [1.0] * folds, ("cv", seed), need)
 
 
 def _deal(

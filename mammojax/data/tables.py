@@ -1,4 +1,4 @@
-"""Tables as people save them, and CSV files that are safe to open in a spreadsheet."""
+"""Tables as people save them."""
 
 import csv
 import io
@@ -6,28 +6,21 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from mammojax.data.written import unescape
 from mammojax.errors import UserError
-from mammojax.storage import atomic
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".xlsx")
 MAX_TABLE_BYTES = 100 * 10**6
 HEADER_ROWS = 50  # How far down the header may be.
 _SEPARATORS = ",;\t|"
 _SAVE_AS = 'Save it as "CSV UTF-8" or .xlsx.'
-
-# What a spreadsheet would run: a sign that does not start a plain number, or = or @. Apostrophes
-# before it count too, so that adding one can be undone exactly.
-_FORMULA = re.compile(r"'*(?![+-]\d+(\.\d+)?\Z)\s*[=+@-]")
-
-# Earlier versions of pandas lose a float's last digits unless asked; later ones warn if asked.
-_EXACT_FLOATS = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else {}
 
 Row = list[str]
 
@@ -49,7 +42,7 @@ def read_table(path: Path, required: Sequence[str] = ()) -> pd.DataFrame:
     if path.stat().st_size > MAX_TABLE_BYTES:
         raise UserError(f"{path} is over {MAX_TABLE_BYTES // 10**6} MB, the limit for a table.")
     read = _workbook_rows if path.suffix.lower() == ".xlsx" else _text_rows
-    rows = [[_unescape(cell.strip()) for cell in row] for row in read(path, wanted)]
+    rows = [[unescape(cell.strip()) for cell in row] for row in read(path, wanted)]
     if not any(map(any, rows)):
         raise UserError(f"{path} is empty. It needs a header and a row for each image.")
     start = _header_index(rows, wanted)
@@ -69,51 +62,6 @@ def read_table(path: Path, required: Sequence[str] = ()) -> pd.DataFrame:
         raise UserError(f"{path} has a header and no rows. Add a row for each image.")
     table = pd.DataFrame(list(body.values()), index=list(body), columns=names, dtype=str)
     return table.loc[:, table.columns != ""]
-
-
-def write_table(frame: pd.DataFrame, path: Path) -> None:
-    """Writes a CSV atomically. Text that would be a formula gets an apostrophe before it."""
-    safe = frame.copy()
-    quoting: Any = csv.QUOTE_MINIMAL
-    for name in frame.select_dtypes(exclude=["number", "bool"]):
-        texts = [cell for cell in frame[name].unique() if isinstance(cell, str)]
-        if any(map(_FORMULA.match, texts)):
-            safe[name] = frame[name].map(_escape)
-        if any("\r" in text for text in texts):  # Before Python 3.13, csv leaves these unquoted.
-            quoting = csv.QUOTE_NONNUMERIC
-    with atomic(Path(path)) as partial:
-        safe.rename(columns=_escape).to_csv(
-            partial, index=False, lineterminator="\n", quoting=quoting
-        )
-
-
-def read_written_table(path: Path, text_columns: Collection[str]) -> pd.DataFrame:
-    """Undoes `write_table`. `text_columns` stay text; in the others, an empty cell is NaN."""
-    try:
-        names = list(pd.read_csv(path, nrows=0).columns)
-        text = [name for name in names if _unescape(name) in text_columns]
-        frame = pd.read_csv(
-            path,
-            dtype=dict.fromkeys(text, str),
-            keep_default_na=False,
-            na_values={name: [""] for name in names if name not in text},
-            skip_blank_lines=False,
-            **_EXACT_FLOATS,
-        )
-    except ValueError as error:
-        raise UserError(f"{path} is damaged ({error}). Run the command that wrote it.") from error
-    for name in frame.select_dtypes(exclude=["number", "bool"]):
-        if any(_unescape(cell) is not cell for cell in frame[name].dropna().unique()):
-            frame[name] = frame[name].map(_unescape)
-    return frame.rename(columns=_unescape)
-
-
-def _escape(cell: Any) -> Any:
-    return "'" + cell if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
-
-def _unescape(cell: Any) -> Any:
-    return cell[1:] if isinstance(cell, str) and cell[:1] == "'" and _FORMULA.match(cell) else cell
 
 
 def _likeness(row: Row, wanted: Sequence[str]) -> tuple[int, int]:

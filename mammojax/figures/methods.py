@@ -6,7 +6,8 @@ from typing import Any
 import pandas as pd
 
 from mammojax.analysis.metrics import THRESHOLD
-from mammojax.analysis.trials import RATE, Trial, rate_name
+from mammojax.analysis.rates import RATE, rate_name
+from mammojax.analysis.trials import Trial
 from mammojax.config.trials import default_settings
 from mammojax.figures.study import MOST_PLOTTED, Study
 

@@ -3,7 +3,8 @@
 import pandas as pd
 
 from mammojax.analysis.claims import verdicts
-from mammojax.analysis.trials import RATE, Trial, rate_name
+from mammojax.analysis.rates import RATE, rate_name
+from mammojax.analysis.trials import Trial
 from mammojax.figures.published import published, their_data_set
 from mammojax.figures.study import Study
 from mammojax.figures.table import Table, interval, plain, with_interval, with_spread

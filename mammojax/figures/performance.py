@@ -42,12 +42,8 @@ def auc(study: Study) -> Plot | None:
     axes.errorbar(values, y, xerr=bars, fmt="o", color=COLOURS[0], **entry("Mean, 95% interval"))
     theirs = [published(study.paper, trial).auc for trial in study.plotted]
     if not np.isnan(theirs).all():
-        axes.plot(
-            theirs,
-            y[len(trials) - len(theirs) : len(trials)] - 0.25,
-            **style.PAPER,
-            **entry("Paper, on its data"),
-        )
+        places = y[len(trials) - len(theirs) : len(trials)] - 0.25
+        axes.plot(theirs, places, **style.PAPER, **entry("Paper, on its data"))
     axes.axvline(0.5, **style.CHANCE)
     axes.set_yticks(y, names)
     axes.set(ylim=(len(rows) - 0.4, -0.7), xlabel="Held-out AUC")
@@ -66,9 +62,8 @@ def roc(study: Study) -> Plot | None:
     """Mean ROC curves, and calibration beside them."""
     if not study.plotted:
         return None
-    rows = style.rows_of_trials(
-        study.plotted + study.with_ensemble([])
-    )  # the others keep their colours
+    last = [study.ensemble] if study.ensemble else []  # so that the others keep their colours
+    rows = style.rows_of_trials(study.plotted + last)
     figure, axes = style.grid(len(rows), 2, 2.9)
     for (title, names), (left, right) in zip(rows, axes, strict=True):
         for index, (trial, name) in enumerate(names.items()):

@@ -5,7 +5,7 @@ from typing import Any
 
 from mammojax.analysis.audit import audit_labels
 from mammojax.analysis.trials import differing_keys
-from mammojax.data.tables import write_table
+from mammojax.data.written import write_table
 from mammojax.figures import (
     learning,
     methods,

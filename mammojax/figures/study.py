@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from mammojax.analysis.rates import choose_rates
 from mammojax.analysis.selection import Selection, select_by_inner_folds
 from mammojax.analysis.subgroups import FEWEST_PATIENTS, looks_private
 from mammojax.analysis.summary import measures, summary_of
-from mammojax.analysis.trials import Trial, choose_rates, ensemble_of, split_trials
+from mammojax.analysis.trials import Trial, ensemble_of, split_trials
 from mammojax.results import Results
 
 MOST_PLOTTED = 64  # More trials than this would not fit a figure of any sensible height.

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from mammojax.analysis.trials import RATE, Trial, differing_keys, grouped, rate_name, rate_searches
+from mammojax.analysis.rates import RATE, rate_name, rate_searches
+from mammojax.analysis.trials import Trial, differing_keys, grouped
 from mammojax.figures import style
 from mammojax.figures.performance import interval_bars
 from mammojax.figures.published import published, their_data_set

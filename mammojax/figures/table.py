@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from mammojax.data.tables import write_table
+from mammojax.data.written import write_table
 from mammojax.storage import atomic
 
 Cell = Callable[[dict[str, Any]], str]  # Prints one cell from a row's values.

@@ -10,7 +10,7 @@ import pandas as pd
 from mammojax.auc import auc
 from mammojax.config.trials import ENSEMBLE
 from mammojax.data.patients import patient_groups
-from mammojax.data.tables import write_table
+from mammojax.data.written import write_table
 from mammojax.models.stages import Weights
 from mammojax.results import FORMAT
 from mammojax.storage import write_json

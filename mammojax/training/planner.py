@@ -23,7 +23,7 @@ _ACTIVATION_COPIES = 6
 # A CPU gains nothing from stacking or scanning more than this.
 _CPU_STACK_BYTES = 64e6
 # This much fills a GPU. A wider stack would only wait longer for its slowest replica.
-_GPU_STACK_BYTES = 7e9
+_GPU_STACK_BYTES = 6e9
 
 
 @dataclass(frozen=True)

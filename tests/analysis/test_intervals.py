@@ -106,8 +106,11 @@ def simulate(rng, seed_spread, seeds, patients=50, folds=4):
     return trials, norm.cdf(separations / np.sqrt(2 + seed_spread**2)).mean()
 
 
-@pytest.mark.parametrize(("seed_spread", "seeds"), [(0, (1, 1)), (0, (5, 5)), (0.15, (5, 4))])
-def test_coverage_and_error_rate(seed_spread, seeds):
+@pytest.mark.parametrize(
+    ("seed_spread", "seeds", "most_errors"),
+    [(0, (1, 1), 0.07), (0, (5, 5), 0.07), (0.15, (5, 4), 0.07), (0.15, (2, 2), 0.12)],
+)
+def test_coverage_and_error_rate(seed_spread, seeds, most_errors):
     rng = np.random.default_rng(1)
     covered, rejected = [], []
     for _ in range(1000):
@@ -117,5 +120,5 @@ def test_coverage_and_error_rate(seed_spread, seeds):
         covered.append(low <= truth <= high)
         rejected.append((first - second).p_value() < 0.05)
     print(f"covered {np.mean(covered):.3f}, rejected {np.mean(rejected):.3f}")
-    assert 0.93 <= np.mean(covered) <= 0.97
-    assert 0.03 <= np.mean(rejected) <= 0.07
+    assert 1 - most_errors <= np.mean(covered) <= 0.97
+    assert 0.03 <= np.mean(rejected) <= most_errors

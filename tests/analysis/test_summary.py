@@ -9,7 +9,8 @@ from sklearn.calibration import calibration_curve as sk_calibration_curve
 
 from mammojax.analysis import comparisons, metrics
 from mammojax.analysis.comparisons import compare_trials
-from mammojax.analysis.trials import choose_rates, split_trials
+from mammojax.analysis.rates import choose_rates
+from mammojax.analysis.trials import split_trials
 from mammojax.analysis.weight_change import weight_change
 from tests.analysis.workdirs import make_results, model, summarise, transfer_study
 

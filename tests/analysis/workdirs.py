@@ -5,7 +5,7 @@ import pandas as pd
 from scipy.special import expit
 
 from mammojax.config.defaults import default_config
-from mammojax.data.tables import write_table
+from mammojax.data.written import write_table
 from mammojax.figures.study import Study
 from mammojax.results import Results
 from mammojax.storage import write_json

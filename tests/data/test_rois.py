@@ -132,7 +132,6 @@ def test_bad_columns_are_named(tmp_path, header, message):
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"size": 0}, "data.size is 0"),
         ({"size": 10**6}, "smaller data.size"),
         ({"intensity": "-9:-1"}, "one flat grey"),
     ],

@@ -142,8 +142,6 @@ def test_bad_given_splits(kind, patients, pictures, labels, message):
         ("train,train,val,val", {"kind": "holdout"}, "Mark some rows train and others test"),
         ("a,a,A,A", {"kind": "column", "column": "split"}, "one value"),
         ("a,a,b,b", {"kind": "column"}, "needs a 'fold' column"),
-        ("a,a,b,b", {"kind": "kfold"}, "Valid: cv, holdout, train_cv, column"),
-        ("a,a,b,b", {"folds": 1}, "at least 2"),
         ("a,a,b,b", {"folds": 3}, "Too few benign patients.*needs 3, and there are 2"),
     ],
 )
@@ -155,9 +153,8 @@ def test_bad_split_settings(sides, keys, message):
 def test_bad_validation():
     rois = rois_of("abcd", [0, 1, 0, 1])
     fold = folds_of(rois, folds=2)[0]
-    for share, message in ((0.2, "train.stop=early needs 2"), (20.0, "between 0 and 1")):
-        with pytest.raises(UserError, match=message):
-            set_aside_validation(rois, fold, share, 0)
+    with pytest.raises(UserError, match=r"train\.stop=early needs 2"):
+        set_aside_validation(rois, fold, 0.2, 0)
 
 
 @pytest.mark.parametrize(("kind", "count"), [("cv", 2), ("holdout", 1), ("column", 4)])

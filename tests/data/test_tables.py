@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from mammojax.data import tables
 from mammojax.data.labels import parse_label
-from mammojax.data.tables import read_table, read_written_table, write_table
+from mammojax.data.tables import read_table
+from mammojax.data.written import read_written_table, write_table
 from mammojax.errors import UserError
 
 REQUIRED = ("image", "patient")

@@ -1,4 +1,4 @@
-"""The CPU rewrites against `lax`, in values and gradients."""
+"""The rewrites against `lax`, in values and gradients."""
 
 import jax
 import jax.numpy as jnp

@@ -117,9 +117,10 @@ def _cell(subject, role, file):
     return f"{subject}/{study}/{series}/00000{file}.dcm"
 
 
-def build_cbis(root, tables, layout, shape=(230, 200)):
+def build_cbis(root, tables, layout, shape=(230, 200), grain=0):
     """The images that `tables` name, with a marker at each lesion. Crop and mask change places in
-    every second row, and every third mask is 0.87 of its mammogram's size."""
+    every second row, and every third mask is 0.87 of its mammogram's size. With `grain`, no two
+    mammograms are the same."""
 
     def file(cell, position):
         subject, study, series, _ = cell.strip().split("/")
@@ -149,10 +150,30 @@ def build_cbis(root, tables, layout, shape=(230, 200)):
         columns = ("cropped image file path", "ROI mask file path")
         for position, column in enumerate(columns):
             write_image(file(row[column], position), pair[(position + index) % 2])
-    for cell, centres in mammograms.items():
-        write_image(file(cell, 0), np.max([marked(shape, *centre) for centre in centres], axis=0))
+    for seed, (cell, centres) in enumerate(mammograms.items()):
+        marks = np.max([marked(shape, *centre) for centre in centres], axis=0)
+        write_image(file(cell, 0), marks + tissue(shape, seed, grain))
     folder = root / "csv" if layout == "kaggle" else root
     folder.mkdir(exist_ok=True)
     for table in tables:
         (folder / table.name).write_bytes(table.read_bytes())
     return root
+
+
+def build_vindr(root):
+    """The table of five findings, two of them masses with a label."""
+    findings = [
+        ("['Mass']", "BI-RADS 3", (89.6, 190.2, 111.4, 210.8)),
+        ("['Nipple Retraction', 'Mass']", "BI-RADS 5", (90, -3.5, 111, 24)),
+        ("['Mass']", "BI-RADS 4", (1, 1, 9, 9)),
+        ("['Suspicious Calcification']", "BI-RADS 5", (1, 1, 9, 9)),
+        ("['No Finding']", "", ("",) * 4),
+    ]
+    rows = []
+    for index, (categories, birads, box) in enumerate(findings):
+        ids = {"study_id": f"s{index}", "image_id": f"i{index}", "height": 400, "width": 300}
+        finding = {"finding_categories": categories, "finding_birads": birads, "split": "training"}
+        rows.append(ids | finding | dict(zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True)))
+        path = root / "images" / f"s{index}" / f"i{index}.dicom"
+        write_dicom(path, marked((400, 300), 200, 100), ImagerPixelSpacing=[0.05, 0.05])
+    return write_rows(root / "finding_annotations.csv", rows)

@@ -12,11 +12,11 @@ from mammojax.data.sources.positions import parse_numbers
 from mammojax.data.sources.recognise import list_lesions
 from mammojax.errors import UserError
 from tests.prepare.downloads import (
+    build_vindr,
     disc,
     marked,
     marker_offset,
     roi_pixels,
-    write_dicom,
     write_image,
     write_rows,
 )
@@ -66,21 +66,7 @@ def test_every_way_to_place_a_lesion_centres_it(tmp_path, position, columns):
 
 @pytest.fixture
 def vindr(tmp_path):
-    findings = [
-        ("['Mass']", "BI-RADS 3", (89.6, 190.2, 111.4, 210.8)),
-        ("['Nipple Retraction', 'Mass']", "BI-RADS 5", (90, -3.5, 111, 24)),
-        ("['Mass']", "BI-RADS 4", (1, 1, 9, 9)),
-        ("['Suspicious Calcification']", "BI-RADS 5", (1, 1, 9, 9)),
-        ("['No Finding']", "", ("",) * 4),
-    ]
-    rows = []
-    for index, (categories, birads, box) in enumerate(findings):
-        ids = {"study_id": f"s{index}", "image_id": f"i{index}", "height": 400, "width": 300}
-        finding = {"finding_categories": categories, "finding_birads": birads, "split": "training"}
-        rows.append(ids | finding | dict(zip(("xmin", "ymin", "xmax", "ymax"), box, strict=True)))
-        path = tmp_path / "vindr" / "images" / f"s{index}" / f"i{index}.dicom"
-        write_dicom(path, marked((400, 300), 200, 100), ImagerPixelSpacing=[0.05, 0.05])
-    return write_rows(tmp_path / "vindr" / "finding_annotations.csv", rows)
+    return build_vindr(tmp_path / "vindr")
 
 
 def test_vindr_with_a_recorded_mapping(vindr, tmp_path):

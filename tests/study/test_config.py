@@ -78,6 +78,10 @@ def test_overrides_are_read_as_their_keys_type():
         ("corrupt.labels", "20", "from 0 to 1"),
         ("train.stop", "plato", "Valid: never, plateau, early"),
         ("eval.views", "4", "Valid: 1, 8"),
+        ("data.size", "0", "data.size is 0"),
+        ("split.kind", "kfold", "Valid: cv, holdout, train_cv, column"),
+        ("split.folds", "1", "from 2 to"),
+        ("split.validation", "20", "from 0.01 to 0.9"),
         ("model", "googlenet", "Unknown config key"),
     ],
 )

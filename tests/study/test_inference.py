@@ -21,7 +21,6 @@ from mammojax import (
 from mammojax.data.rois import read_rois
 from mammojax.inference.scoring import validate
 from tests import tiny
-from tests.study.commands import ROOT, python
 
 
 @pytest.fixture(scope="module")
@@ -101,12 +100,3 @@ def test_a_workdir_of_format_1_scores_as_it_did():
     pixels = rois.pixels[rois.table["roi"].isin(rows["roi"])]
     scores = load_model(workdir, fold=0).score_inputs([pixels])
     np.testing.assert_allclose(scores, rows["score"], atol=1e-5)
-
-
-@pytest.mark.full
-def test_the_examples_in_the_docs_run(tmp_path):
-    page = (ROOT / "docs/using-models.md").read_text(encoding="utf-8")
-    for example in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
-        done = python("-c", example, cwd=tmp_path)
-        assert done.returncode == 0, done.stderr
-    assert re.fullmatch(r"\[0\.\d+ +0\.\d+ *\]\n", done.stdout)

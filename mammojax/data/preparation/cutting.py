@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, PngImagePlugin
 
-from mammojax.data.dicom import Dicom, is_dicom, read_dicom
+from mammojax.data.dicom import GreyImage, is_dicom, read_dicom
 from mammojax.data.images import read_image
 from mammojax.data.preparation.background import TWELVE_BIT_WHITE, correct_background
 from mammojax.data.preparation.geometry import clip_box, place_window, resample_window
@@ -70,7 +70,7 @@ def cut_rois(job: Job) -> list[Cut | Skipped]:
     return outcomes
 
 
-def open_image(path: Path, bits: int | None) -> Dicom:
+def open_image(path: Path, bits: int | None) -> GreyImage:
     """Any image with its grey range. Of 16 bits, which are often only the container, `bits` are
     in use: by default the fewest of 12, 14 and 16 that hold the brightest pixel."""
     if is_dicom(path):
@@ -79,7 +79,7 @@ def open_image(path: Path, bits: int | None) -> Dicom:
         pixels = read_image(path)
         if pixels.dtype not in (np.uint8, np.uint16):
             raise UserError(f"{path} has no fixed grey range. Save it with 8 or 16 bits.")
-        image = Dicom(pixels, white=255 if pixels.itemsize == 1 else 2**16 - 1)
+        image = GreyImage(pixels, white=255 if pixels.itemsize == 1 else 2**16 - 1)
     if (image.black, image.white) != (0, 2**16 - 1):
         return image
     if bits is None:
@@ -91,7 +91,7 @@ def open_image(path: Path, bits: int | None) -> Dicom:
     return replace(image, white=2**bits - 1)
 
 
-def _cut(image: Dicom, lesion: Lesion, job: Job) -> tuple[np.ndarray, Facts] | Skipped:
+def _cut(image: GreyImage, lesion: Lesion, job: Job) -> tuple[np.ndarray, Facts] | Skipped:
     settings, shape = job.settings, image.stored.shape
     if settings.window is None or settings.unit is None or settings.size is None:
         return _grey_values(image.crop(), image, shape, np.s_[:, :], lesion, settings), {}
@@ -143,7 +143,7 @@ def _locate(lesion: Lesion, shape: tuple[int, ...]) -> Box | Skipped:
 
 def _grey_values(
     part: np.ndarray,
-    image: Dicom,
+    image: GreyImage,
     shape: tuple[int, ...],
     place: tuple[slice, slice],
     lesion: Lesion,

@@ -13,7 +13,7 @@ from mammojax.data.labels import CLASS_NAMES
 from mammojax.data.preparation.contact_sheet import draw_contact_sheet
 from mammojax.data.preparation.cutting import Cut
 from mammojax.data.sources.lesions import Lesion, Skipped
-from mammojax.data.tables import write_table
+from mammojax.data.written import write_table
 from mammojax.errors import UserError
 from mammojax.storage import atomic, digest, write_json
 

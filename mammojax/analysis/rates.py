@@ -1,0 +1,55 @@
+"""Searches over the learning rate, and each fold's choice among them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from mammojax.analysis.trials import Trial, grouped, of_winners, with_variants
+
+RATE = "train.learning_rate"
+
+
+def rate_name(rate: float) -> str:
+    """`1e-4` or `3e-5`: one form for every rate."""
+    return np.format_float_scientific(rate, precision=2, trim="-", exp_digits=1)
+
+
+def rate_searches(trials: Sequence[Trial]) -> list[list[Trial]]:
+    """The trials, in groups that differ in nothing but the learning rate."""
+    return list(grouped(trials, lambda trial: repr(trial.settings | {RATE: None})).values())
+
+
+def choose_rates(trials: Sequence[Trial]) -> list[Trial]:
+    """Turns each search over learning rates into one trial, by validation AUC.
+
+    Each fold makes its own choice, because one fold's validation patients are held out in another.
+    Trials without validation are returned as they are. A chosen trial lists its rates in the
+    column `learning_rate` of `replicas`.
+    """
+    chosen = []
+    for search in rate_searches(trials):
+        if len(search) == 1 or all(trial.validation_aucs.empty for trial in search):
+            chosen += search
+            continue
+        aucs = pd.DataFrame({i: trial.validation_aucs for i, trial in enumerate(search)})
+        winners = {fold: search[i] for fold, i in aucs.astype(float).idxmax(axis=1).items()}
+        chosen.append(_joined(search, winners))
+    uses = Counter(trial.label for trial in chosen)
+    return [
+        trial if trial.label and uses[trial.label] == 1 else replace(trial, label=trial.model)
+        for trial in with_variants(chosen)
+    ]
+
+
+def _joined(search: list[Trial], winners: dict[str, Trial]) -> Trial:
+    """A search as one trial, named by what all its names share."""
+    spec = search[0].spec | {"settings": search[0].spec["settings"] | {RATE: "by validation"}}
+    words = search[0].label.split()
+    label = " ".join(word for word in words if all(word in t.label.split() for t in search))
+    joined = of_winners(label, spec, winners, sum(trial.diverged for trial in search))
+    rates = {fold: trial.settings[RATE] for fold, trial in winners.items()}
+    replicas = joined.replicas.assign(learning_rate=joined.replicas["fold"].map(rates))
+    return replace(joined, replicas=replicas)
