@@ -1,4 +1,4 @@
-"""Time and peak memory of loading a manifest and making its folds, on Linux.
+"""Time and peak memory of a whole run on a manifest, and of loading it and making its folds.
 
     python -m benchmarks.loading MANIFEST [COUNT]
 
@@ -14,10 +14,19 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.measure import python
 from mammojax.config.defaults import default_config
 from mammojax.data.manifest import find_manifest, read_manifest
 from mammojax.data.rois import read_rois
 from mammojax.data.splits import make_folds
+
+# A quick network, so that what grows with the data shows.
+_RUN = {
+    "model.name": "alexnet_tv",
+    "model.tap": "conv5",
+    "model.weights": "random",
+    "data.size": 64,
+}
 
 
 def enlarge(manifest: Path, count: int, folder: Path) -> Path:
@@ -38,6 +47,9 @@ def main(source: str, count: str = "") -> None:
         path = find_manifest(Path(source))
         if count:
             path = enlarge(path, int(count), Path(folder))
+        flags = [f"--config.{key}={value}" for key, value in (_RUN | {"data.path": path}).items()]
+        command = ["-m", "mammojax.run", "--config=configs/quickstart.py", *flags]
+        run = python([*command, f"--workdir={folder}/run"], MAMMOJAX_CACHE=f"{folder}/cache")
         before, start = psutil.Process().memory_info().rss, time.perf_counter()
         rois = read_rois(path)
         loaded = time.perf_counter()
@@ -46,7 +58,8 @@ def main(source: str, count: str = "") -> None:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     print(
         f"{len(rois):,} ROIs: load {loaded - start:.2f} s, folds {split - loaded:.2f} s, "
-        f"pixels {rois.pixels.nbytes / 1e6:.0f} MB, peak memory +{(peak - before) / 1e6:.0f} MB"
+        f"pixels {rois.pixels.nbytes / 1e6:.0f} MB, peak memory +{(peak - before) / 1e6:.0f} MB; "
+        f"whole run {run.seconds:.0f} s, {run.peak_gb:.1f} GB"
     )
 
 

@@ -1,6 +1,6 @@
 """GoogLeNet studies on real masses beside ONNX Runtime and PyTorch, in whole-process time.
 
-    python -m benchmarks.studies DATA WEIGHTS [forward training main stacking noise ladder]
+    python -m benchmarks.studies DATA WEIGHTS [training main stacking noise ladder forward]
 
 DATA is a folder with a manifest of 8-bit ROIs and WEIGHTS is GoogLeNet's ONNX file. Our side
 starts each time with no cached features or compilations. No side adds batch normalisation or stops
@@ -168,12 +168,12 @@ def ladder(bench: Bench) -> Iterator[Row]:
 
 
 BENCHMARKS = {
-    "forward": forward,
     "training": training,
     "main": main_job,
     "stacking": stacking,
     "noise": noise,
     "ladder": ladder,
+    "forward": forward,  # last: a child's peak memory counts from this process's, which it raises
 }
 
 

@@ -1,0 +1,115 @@
+"""The commands and examples of the README and docs, as written, on synthetic files.
+
+Networks are the real ones, with random weights in place of a download.
+"""
+
+import importlib
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from mammojax import default_config, estimate_study, grid
+from mammojax.models.architectures import ARCHITECTURES
+from mammojax.models.weights.conversion import pretrained_shapes
+from mammojax.models.weights.initial import random_weights
+from tests import tiny
+from tests.prepare import downloads
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+LONG = re.compile(r"experiments/|best\.py")
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+
+
+def commands():
+    """From shell blocks and from running text. Those that need Slurm are left out."""
+    found = []
+    for page in PAGES:
+        found += "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
+        found += re.findall(r"`(python -m [^`]*)`", page.read_text("utf-8"))
+    ours = (re.match(r"(?:\.venv/bin/)?(python -m mammojax\..*)", line) for line in found)
+    return list(dict.fromkeys(match[1] for match in ours if match and "=FILE" not in match[1]))
+
+
+def run(command, monkeypatch):
+    _, _, module, *arguments = shlex.split(command, comments=True)
+    print(command)
+    monkeypatch.setattr("sys.argv", [module, *arguments])
+    importlib.import_module(module).main()
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    """A folder with the files that the pages speak of."""
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(("DATA", "my-masses", "new-masses")):
+        numbers = np.arange(40 if name == "DATA" else 8)
+        images = np.random.default_rng(seed).integers(0, 256, (len(numbers), 64, 64))
+        patients, split = [f"{name}{n}" for n in numbers], np.where(numbers < 32, "train", "test")
+        tiny.write_manifest(Path(name), images, numbers % 2, patients, split=split)
+    tables = downloads.invent_cbis_tables(tmp_path / "tables", patients=6)
+    downloads.build_cbis(tmp_path / "CBIS-DDSM", tables, "uid", grain=500)
+    downloads.build_vindr(tmp_path / "vindr")
+
+    def pretrained(name, source, needed):
+        shapes = pretrained_shapes(ARCHITECTURES[name])
+        return random_weights({path: shapes[path] for path in needed}, seed=0)
+
+    monkeypatch.setattr("mammojax.training.model.load_pretrained", pretrained)
+
+
+def test_the_quick_commands(home, monkeypatch):
+    for command in commands():
+        if not LONG.search(command) and "mammojax.convert" not in command:
+            run(command, monkeypatch)
+    reports = {path.parent.name for path in Path("runs").glob("*/report.html")}
+    assert reports == {"resnet50", "cbis", "public", "mine"}
+    assert len(pd.read_csv("scores.csv")) == len(list(Path("maps").iterdir())) == 8
+    assert len(pd.read_csv("rois/vindr/rois.csv")) == 2
+
+
+def test_the_long_commands_have_a_plan(home, monkeypatch, capsys):
+    long = list(filter(LONG.search, commands()))
+    for command in long:
+        run(f"{command.partition('#')[0]} --dry_run --config.plan.memory_gb=100", monkeypatch)
+    assert capsys.readouterr().out.count("In all about") == len(long) > 5
+
+
+def test_the_conversion(shared, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("MAMMOJAX_CACHE", "cache")
+    (command,) = (each for each in commands() if "mammojax.convert" in each)
+    shutil.copy(shared / "weights/googlenet-bvlc.onnx", command.split()[-1])
+    run(command, monkeypatch)
+    assert Path("cache/weights/googlenet.safetensors").exists()
+
+
+def test_the_python_examples(home, capsys):
+    def examples(page, **names):
+        for block in blocks(ROOT / f"docs/{page}.md", "python"):
+            exec(block, names)
+        return names
+
+    assert len(examples("prepare")["prepared"].rois) == 36
+    assert len(examples("own-data")["examples"]) == 8
+    assert len(estimate_study(examples("studies")["get_config"]())) == 2
+    assert len(examples("recipes", config=default_config(), grid=grid)["config"].sweep) == 4
+    examples("using-models")
+    assert re.search(r"\[\S+ +\S+ *\]\n$", capsys.readouterr().out)
+
+
+def test_the_results_page_has_the_verdicts_of_its_tables():
+    page = (ROOT / "docs/results.md").read_text("utf-8")
+    stated = re.findall(r"^\| (.*?) \| ((?:not )?reproduced|undecided) \|.* (\S+) \(", page, re.M)
+    tables = pd.concat(map(pd.read_csv, ROOT.glob("docs/results/*/claims.csv")))
+    assert {claim for claim, _, _ in stated} == set(tables["claim"])
+    measured = {(row.claim, row.verdict, f"{row.difference:z.3f}") for row in tables.itertuples()}
+    assert set(stated) <= measured
