@@ -26,7 +26,9 @@ def main(argv: Sequence[str] | None = None) -> None:
         metavar="PATTERN",
         help="run only the trials whose names match, as in 'GoogLeNet*'; may be repeated",
     )
-    parser.add_argument("--dry_run", action="store_true", help="print the plan and its estimates")
+    parser.add_argument(
+        "--dry_run", "--dry-run", action="store_true", help="print the plan and its estimates"
+    )
     several = parser.add_argument_group("several processes on one study")
     several.add_argument("--slurm", action="store_true", help="one process for each task of srun")
     several.add_argument("--coordinator", metavar="HOST:PORT", help="where process 0 listens")
@@ -56,7 +58,10 @@ def _overrides(words: list[str]) -> dict[str, str]:
     while words:
         word = words.pop(0)
         if not word.startswith(_PREFIX):
-            raise UserError(f"Unknown argument {word}. A key is set as --config.KEY=VALUE.")
+            raise UserError(
+                f"Unknown argument {word}. A key is set as --config.KEY=VALUE, "
+                "such as --config.data.path=DIR."
+            )
         key, equals, value = word.removeprefix(_PREFIX).partition("=")
         if not equals:
             value = words.pop(0) if words and not words[0].startswith("--") else "True"

@@ -71,7 +71,7 @@ def test_the_quick_commands(home, monkeypatch):
         if not LONG.search(command) and "mammojax.convert" not in command:
             run(command, monkeypatch)
     reports = {path.parent.name for path in Path("runs").glob("*/report.html")}
-    assert reports == {"resnet50", "cbis", "public", "mine"}
+    assert reports == {"mine", "cbis", "public", "adapted"}
     assert len(pd.read_csv("scores.csv")) == len(list(Path("maps").iterdir())) == 8
     assert len(pd.read_csv("rois/vindr/rois.csv")) == 2
 

@@ -57,6 +57,14 @@ def cautions(study: Study) -> list[str]:
             )
         if (missing := planned - trial.diverged - len(trial.replicas)) > 0:
             notes.append(f"{trial.label}: {missing} of {planned} replicas are not trained yet.")
+    ruled = [
+        t.replicas["stop_reason"] for t in study.all_trials if t.settings["train.stop"] != "never"
+    ]
+    if cut_short := sum((reasons == "limit").sum() for reasons in ruled):
+        notes.append(
+            f"{_counted(cut_short, 'replica')} reached the limit of epochs before converging. "
+            "A higher train.epochs may change the result."
+        )
     if len(study.scored) > MOST_PLOTTED:
         notes.append(f"Figures show the first {MOST_PLOTTED} trials. The tables have them all.")
     rarest = {f.name: f.patients_in_rarer_class() for t in study.all_trials for f in t.folds}

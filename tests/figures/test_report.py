@@ -9,7 +9,9 @@ import pytest
 from PIL import Image
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from mammojax.figures.methods import cautions
 from mammojax.figures.report import write_report
+from mammojax.figures.study import Study
 from mammojax.results import load_results
 from tests.analysis.workdirs import (
     corruption_study,
@@ -119,3 +121,11 @@ def test_the_command_refuses_another_folder(tmp_path):
     assert done.returncode == 1
     assert done.stderr.startswith(f"error: {tmp_path} has no config.json")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("stop", "count"), [("plateau", 1), ("never", 0)])
+def test_replicas_that_were_cut_short_are_counted(stop, count):
+    results = make_results([{"train.stop": stop}])
+    results.replicas.loc[:2, "stop_reason"] = "limit"
+    notes = cautions(Study(results))
+    assert [note.startswith("3 replicas reached the limit") for note in notes] == [True] * count
