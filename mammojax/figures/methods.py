@@ -60,7 +60,7 @@ def cautions(study: Study) -> list[str]:
     ruled = [
         t.replicas["stop_reason"] for t in study.all_trials if t.settings["train.stop"] != "never"
     ]
-    if cut_short := sum((reasons == "limit").sum() for reasons in ruled):
+    if cut_short := sum(list(reasons).count("limit") for reasons in ruled):
         notes.append(
             f"{_counted(cut_short, 'replica')} reached the limit of epochs before converging. "
             "A higher train.epochs may change the result."
