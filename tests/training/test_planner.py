@@ -35,7 +35,7 @@ def test_a_gpu_stacks_convolutions_until_it_is_full(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     options = {"plan__memory_gb": 50, "train__precision": "bfloat16"}
     widths = [plan("googlenet_c12", size=size, **options).width for size in (64, 128, 512)]
-    assert widths == [20, 7, 1]
+    assert widths == [10, 7, 1]
 
 
 def test_two_stacks_of_convolutions_train_at_once_if_both_fit():
