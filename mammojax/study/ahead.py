@@ -47,9 +47,11 @@ def _start(pool: ThreadPoolExecutor, group: Group) -> list[Future[None]]:
     frozen = {
         p: jax.ShapeDtypeStruct(s, np.float32) for p, s in model.frozen_after(plan.cut).items()
     }
-    values = jax.ShapeDtypeStruct(bank_shape(model, plan.cut, rois), model.dtype)
-    pixels = Bank(group.job.rois.pixels, view_maps(group.job.rois.table["roi"].tolist()))
-    shared = Shared(frozen, Bank(values, cut=plan.cut) if plan.cut else pixels)
+    if plan.cut:
+        values = jax.ShapeDtypeStruct(bank_shape(model, plan.cut, rois), model.dtype)
+        shared = Shared(frozen, Bank(values, cut=plan.cut))
+    else:
+        shared = Shared(frozen, Bank(group.job.rois.pixels, view_maps([""]).repeat(rois, axis=0)))
     steps = [train_step, score_step, *[probe_step] * bool(model.added_norms)]
     batch_size = group.job.trial.config.train.batch_size
     return [pool.submit(compile_step, step, model, plan, shared, batch_size) for step in steps]

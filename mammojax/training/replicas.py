@@ -85,8 +85,8 @@ def _batches(replica: Replica, rois: np.ndarray, views: np.ndarray, angles: np.n
         padded[real] = values
         return padded
 
-    fields = (rois, views, angles, replica.labels[rois], np.zeros(len(rois)))
-    return Batch(*map(laid_out, fields, _TYPES))._replace(real=real.astype(_TYPES.real))
+    fields = map(laid_out, (rois, views, angles, replica.labels[rois]), _TYPES)
+    return Batch._make([*fields, real.astype(_TYPES.real)])
 
 
 def empty_batches(shape: tuple[int, ...]) -> Batch:

@@ -27,7 +27,7 @@ def compile_network(function: Callable[..., Any], **jit_options: Any) -> Any:
 
     XLA's CPU pipeline drops optimization barriers before it fuses, and then computes a pooling
     again for each of its consumers. Its default schedule also keeps more arrays alive at once.
-    On a GPU it would compile and time dozens of Triton kernels for each matrix product.
+    On a GPU it would compile and time many Triton kernels for each matrix product.
     """
     for_cpu = {
         "xla_disable_hlo_passes": "cse_barrier_expander",
