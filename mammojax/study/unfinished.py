@@ -70,7 +70,9 @@ def _snapshot(progress: Progress) -> dict[str, Any]:
     """The seed and the numeric settings come from the config again."""
     state = progress.state
     flat = {"params": state.params, "batch_stats": state.batch_stats, "best": progress.best}
+    learning = {"last_wrong": progress.last_wrong} if progress.replica.studies_memorisation else {}
     return {name: unflatten_dict(weights, sep="/") for name, weights in flat.items()} | {
+        **learning,
         "opt_state": jax.tree.map(
             lambda x: jax.random.key_data(x) if _is_key(x) else x, state.opt_state
         ),
@@ -95,6 +97,7 @@ def _put_back(snapshot: dict[str, Any], progress: Progress) -> None:
         params=params, batch_stats=batch_stats, opt_state=opt_state, step=snapshot["step"]
     )
     progress.history = [Epoch(*row) for row in snapshot["history"].tolist()]
+    progress.last_wrong = np.array(snapshot.get("last_wrong", progress.last_wrong))
 
 
 def _is_key(leaf: Any) -> bool:

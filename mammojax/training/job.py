@@ -110,6 +110,16 @@ class Replica:
     def key(self) -> str:
         return replica_key(self.job.key, self.fold.name, self.seed, self.inner)
 
+    @property
+    def studies_memorisation(self) -> bool:
+        return self.settings.split.kind == "halves" and not self.inner
+
+    @property
+    def scored(self) -> np.ndarray:
+        """The held-out rows, and after them the training rows if the two are to be compared."""
+        fold = self.fold
+        return np.concatenate([fold.test, fold.train]) if self.studies_memorisation else fold.test
+
     @functools.cached_property
     def labels(self) -> np.ndarray:
         """Of all ROIs, as training sees them. An inner fold's held-out ones stay corrupted."""

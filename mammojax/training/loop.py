@@ -51,6 +51,10 @@ class Progress:
     state: State
     best: Weights  # after the epoch of the best validation AUC; empty unless the group validates
     history: list[Epoch] = field(default_factory=list)
+    last_wrong: np.ndarray = field(init=False)  # the last epoch that miscalled each ROI, or 0
+
+    def __post_init__(self) -> None:
+        self.last_wrong = np.zeros(len(self.replica.labels), np.int32)
 
     @property
     def stop_reason(self) -> str | None:
@@ -64,8 +68,9 @@ class Outcome:
     best_epoch: int
     weights: Weights  # those that change, after the best epoch
     train_auc: float  # in inference mode, against the labels as trained on
-    scores: np.ndarray  # the probability of malignancy of each held-out ROI
+    scores: np.ndarray  # the probability of malignancy of each of `Replica.scored`
     penalty: float | None = None  # that a solved head chose
+    last_wrong: np.ndarray | None = None  # as in `Progress`
 
 
 class Journal(Protocol):
@@ -197,7 +202,10 @@ def _epoch(
 
     def result(place: int) -> Epoch:
         real = batches.real[place] > 0
-        train_auc = float(auc(batches.labels[place][real], margins[place][real]))
+        labels, calls = batches.labels[place][real], margins[place][real]
+        wrong = batches.rois[place][real][(calls >= 0) != labels]
+        running[place].last_wrong[wrong] = len(running[place].history) + 1
+        train_auc = float(auc(labels, calls))
         return Epoch(float(losses[place][real].mean(dtype=np.float64)), train_auc, val_aucs[place])
 
     return state, [result(place) for place in range(len(running))]
@@ -209,7 +217,7 @@ def _outcomes(
     replicas, finals = [e.replica for e in ended], [e.best or e.state.weights for e in ended]
     weights = stack(setup.plan, finals)
     trained = [scoring_batches(each, each.fold.train, 1) for each in replicas]
-    held_out = [scoring_batches(r, r.fold.test, r.settings.eval.views) for r in replicas]
+    held_out = [scoring_batches(r, r.scored, r.settings.eval.views) for r in replicas]
     train_margins = _margins(setup, setup.training, weights, trained, advance)
     test_margins = _margins(setup, setup.held_out, weights, held_out, advance)
     advance(sum(each.replica.settings.train.epochs - len(each.history) for each in ended))
@@ -225,6 +233,7 @@ def _outcomes(
             final,
             _auc(each.replica, each.replica.fold.train, train),
             mean_probability(test, settings.eval.views) if finite else test,
+            last_wrong=each.last_wrong,
         )
 
     outcomes = map(outcome, ended, finals, train_margins, test_margins)

@@ -31,7 +31,7 @@ def solve(replica: Replica, training: Features, held_out: Features) -> Outcome:
     rows, labels = replica.fold.train, replica.labels[replica.fold.train]
     trained, tested = (
         _inputs(replica, training, rows),
-        _inputs(replica, held_out, replica.fold.test),
+        _inputs(replica, held_out, replica.scored),
     )
     x, targets = trained.mean(axis=1, dtype=float), replica.targets[rows].astype(float)
     counts = np.bincount(labels, minlength=2).clip(1)
