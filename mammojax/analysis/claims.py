@@ -55,14 +55,9 @@ def _setup_of(trial: TrialResult) -> PaperTrial:
 
 
 def _samala() -> Iterator[Claim]:
-    yield from _of_both_networks(PaperTrial("alexnet", "C1"), equals=("C2", "C3"))
-    yield "AlexNet-C5 memorises any labels", _memorises(_noisy(PaperTrial("alexnet", "C5")))
-    deeper = ["conv2", "conv3", "conv4", "conv5", "fc6", "fc7", "fc8"]
-    yield "RMSD peaks in AlexNet's first layer", _rmsd_peak(PaperTrial("alexnet"), "conv1", deeper)
-    yield (
-        "AlexNet-C1's RMSD grows with label noise",
-        _rmsd_growth(PaperTrial("alexnet", "C1"), deeper),
-    )
+    convolutions = ["conv2", "conv3", "conv4", "conv5"]
+    yield from _of_alexnet("alexnet", [*convolutions, "fc6", "fc7", "fc8"])
+    yield from _of_alexnet("alexnet_tv", convolutions)  # its dense layers are new
 
     trained, head = PaperTrial("googlenet", "C12"), PaperTrial("googlenet", "I5c")
     yield from _of_both_networks(trained)
@@ -79,6 +74,15 @@ def _samala() -> Iterator[Claim]:
     yield "GoogLeNet-C12's RMSD does not grow with label noise in its last two blocks", exception
 
 
+def _of_alexnet(network: str, deeper: Sequence[str]) -> Iterator[Claim]:
+    """`deeper` are the pretrained stages after the first."""
+    title, first = NETWORK_TITLES[network], PaperTrial(network, "C1")
+    yield from _of_both_networks(first, equals=("C2", "C3"))
+    yield f"{title}-C5 memorises any labels", _memorises(_noisy(PaperTrial(network, "C5")))
+    yield f"RMSD peaks in {title}'s first layer", _rmsd_peak(PaperTrial(network), "conv1", deeper)
+    yield f"{title}-C1's RMSD grows with label noise", _rmsd_growth(first, deeper)
+
+
 def _of_both_networks(best: PaperTrial, equals: Sequence[str] = ()) -> Iterator[Claim]:
     """`equals` are depths that the paper calls as good as `best`."""
     title = NETWORK_TITLES[best.network]
@@ -87,8 +91,9 @@ def _of_both_networks(best: PaperTrial, equals: Sequence[str] = ()) -> Iterator[
     ]
     worse = [setup for setup in ladder if setup.depth not in (best.depth, *equals)]
     yield f"Freezing only {title}'s first layers is best", [_lead(best, setup) for setup in worse]
-    yield f"Freezing all of {title} is worst", [_lead(setup, last) for setup in others]
-    yield f"{title}-{best.depth} beats {last.depth} on true labels", [_lead(best, last)]
+    if best.network != "alexnet_tv":  # its ladder lacks the last depth, which these are about
+        yield f"Freezing all of {title} is worst", [_lead(setup, last) for setup in others]
+        yield f"{title}-{best.depth} beats {last.depth} on true labels", [_lead(best, last)]
     yield f"{title}-{best.depth} memorises any labels", _memorises(_noisy(best))
     shuffled = [best._replace(pixels=kind) for kind in ("fixed", "random")]
     yield f"{title}-{best.depth} memorises shuffled pixels", _memorises(shuffled)

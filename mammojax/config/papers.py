@@ -7,6 +7,7 @@ from mammojax.config.trials import Point, grid
 
 NETWORK_TITLES = {
     "alexnet": "AlexNet",
+    "alexnet_tv": "AlexNet-tv",
     "vgg16": "VGG-16",
     "vgg19": "VGG-19",
     "resnet18": "ResNet-18",
@@ -18,9 +19,10 @@ NETWORK_TITLES = {
 }
 SAMALA_DEPTHS = {
     "alexnet": ("C0", "C1", "C2", "C3", "C4", "C5", "F6", "F7", "F8"),
+    "alexnet_tv": ("C0", "C1", "C2", "C3", "C4", "C5"),  # with new dense layers, which always train
     "googlenet": ("C0", "C12", "I3b", "I3c", "I4b", "I4c", "I4d", "I4e", "I4f", "I5b", "I5c"),
 }
-_SAMALA_RATES = {"alexnet": 1e-3, "googlenet": 1e-4}
+_SAMALA_RATES = {"alexnet": 1e-3, "alexnet_tv": 1e-3, "googlenet": 1e-4}
 LABEL_NOISE = [{"name": f"p={p}", "corrupt.labels": p} for p in (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)]
 PIXEL_SHUFFLES = [{"name": f"{k} shuffle", "corrupt.pixels": k} for k in ("fixed", "random")]
 
@@ -47,10 +49,18 @@ def samala_config(network: str = "googlenet", depth: str = "all") -> ConfigDict:
     return config
 
 
+def samala_alexnet(variant: str) -> str:
+    """The variant `torchvision` needs only the weights of that AlexNet's five convolutions."""
+    if variant not in ("", "torchvision"):
+        raise ValueError(f"Unknown variant {variant!r}. The only one is `torchvision`.")
+    return "alexnet_tv" if variant else "alexnet"
+
+
 def samala_trial(network: str, depth: str) -> Point:
     title, rate = NETWORK_TITLES[network], _SAMALA_RATES[network]
     point = {"model.name": network, "model.freeze": depth, "train.learning_rate": rate}
-    return {"name": f"{title}-{depth}", **point}
+    dense = {"model.dense": "replace"} if network == "alexnet_tv" else {}
+    return {"name": f"{title}-{depth}", **point, **dense}
 
 
 def tsochatzidis_study(variant: str = "") -> ConfigDict:
