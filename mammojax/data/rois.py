@@ -46,6 +46,10 @@ class Rois:
     def traits(self) -> pd.DataFrame:
         return measure_traits(self.pixels)
 
+    @functools.cached_property
+    def pixels_key(self) -> str:
+        return digest(self.pixels)
+
     @property
     def copies(self) -> np.ndarray:
         """For each row, the first row of the pictures that must stay on its side of a split."""

@@ -14,11 +14,12 @@ from mammojax.models.ops.backend import on_cpu
 from mammojax.study.groups import Group
 from mammojax.terminal import progress
 from mammojax.training.batches import empty_batches
-from mammojax.training.features import Bank, bank_shape
+from mammojax.training.features import Bank, bank_shape, traced_deepening
 from mammojax.training.loop import start_state
 from mammojax.training.normalisation import probe_step
+from mammojax.training.planner import Plan
 from mammojax.training.scoring import score_step
-from mammojax.training.stack import run_step, traced_only
+from mammojax.training.stack import run_step, stack, traced_only, unstack
 from mammojax.training.step import Call, initial_state, train_step
 
 _BYTES_PER_COMPILER = 4e9
@@ -43,11 +44,21 @@ def compiled_ahead(groups: Sequence[Group]) -> Iterator[Iterator[Group]]:
                 programs[program] = compilers.submit(traced.lower().compile)
             needed.append(programs[program])
 
-        trace_steps(group, traced_only(group.plan, found))
+        job, plan = group.job, group.plan
+        if not on_cpu():
+            for each in traced_deepening(job.model, plan.cut, len(job.rois)):
+                found(*each)
+        if not plan.scan:
+            trace_steps(group, traced_only(plan, found))
+        for shape in () if on_cpu() else job.model.changing.values():
+            if (key := (plan.stack, shape)) not in programs:
+                programs[key] = compilers.submit(_restack, plan, shape)
         return needed
 
     try:
-        wanted = (g for g in groups if g.plan.chained or not (on_cpu() or g.plan.scan))
+        wanted = (
+            g for g in groups if g.plan.chained or not (on_cpu() or g.job.settings.train.solve)
+        )
         started = {group: tracer.submit(start, group) for group in wanted}
         yield (_after(started.get(group), group) for group in groups)
     finally:
@@ -73,6 +84,11 @@ def trace_steps(group: Group, call: Call) -> None:
         train_step, job.recipe, plan, call, shared, initial_state(job.recipe, state, call), batch
     )
     run_step(score_step, model, plan, call, shared, state.weights, batch)
+
+
+def _restack(plan: Plan, shape: tuple[int, ...]) -> None:
+    """Compiles the two small programs that take one weight's replicas apart and join them."""
+    stack(plan, unstack(stack(plan, [np.zeros(shape, np.float32)]), plan.stack))
 
 
 def _after(started: Future[list[Future[Any]]] | None, group: Group) -> Group:

@@ -42,13 +42,21 @@ class Group:
 
     def pixels(self) -> list[np.ndarray]:
         """Those that training reads and, last, the clean ones for the held-out ROIs."""
-        rois, kinds = self.job.rois, dict.fromkeys((self.job.settings.corrupt.pixels, "none"))
-        return [shuffle_pixels(rois.pixels, rois.table["roi"].tolist(), kind) for kind in kinds]
+        rois = self.job.rois
+        return [shuffle_pixels(rois.pixels, rois.table["roi"].tolist(), k) for k in self._shuffles]
+
+    @property
+    def _shuffles(self) -> list[str]:
+        return list(dict.fromkeys((self.job.settings.corrupt.pixels, "none")))
 
     def lineages(self, frozen: Weights) -> list[Lineage]:
         """The banks of `pixels`."""
-        maps, model = view_maps(self.job.rois.table["roi"]), self.job.model
-        return [lineage(Bank(each, maps), model, frozen, self.plan.cut) for each in self.pixels()]
+        rois, model, cut = self.job.rois, self.job.model, self.plan.cut
+        maps = view_maps(rois.table["roi"])  # these also stand for the names, which key a shuffle
+        return [
+            lineage(Bank(pixels, maps), (rois.pixels_key, shuffle), model, frozen, cut)
+            for pixels, shuffle in zip(self.pixels(), self._shuffles, strict=True)
+        ]
 
     def setup(self, frozen: Weights, banks: Sequence[Bank]) -> Setup:
         """`frozen` are the weights after the cut, and `banks` those of `lineages`."""

@@ -12,14 +12,14 @@ import jax
 import numpy as np
 
 from mammojax.models.fingerprint import libraries
-from mammojax.models.ops.backend import plain_operations
+from mammojax.models.ops.backend import on_cpu, plain_operations
 from mammojax.models.stages import Weights, of_stage
 from mammojax.storage import atomic, cache_folder, digest
 from mammojax.training.features import Bank, bank_bytes, bank_shape, deepen, pooled_features
 from mammojax.training.model import Model
 
 # A larger entry would push most others out, and is about as quick to compute as to read.
-_LARGEST_SHARE = 1 / 8
+_LARGEST_SHARE_ON_CPU, _LARGEST_SHARE_ELSEWHERE = 1 / 8, 1 / 100
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,10 @@ class Lineage:
     keys: tuple[str, ...]  # by cut
 
 
-def lineage(pixels: Bank, model: Model, frozen: Weights, cut: int) -> Lineage:
+def lineage(pixels: Bank, name: Any, model: Model, frozen: Weights, cut: int) -> Lineage:
+    """`name` determines the pixels, which would take long to hash for each depth."""
     arithmetic = (str(model.dtype), jax.default_backend(), plain_operations.value, _code_digest())
-    keys = [digest(pixels.values, pixels.maps, arithmetic)]
+    keys = [digest(name, pixels.maps, arithmetic)]
     for stage in model.stages[:cut]:
         keys.append(digest(keys[-1], repr(stage.identity), of_stage(frozen, stage)))
     return Lineage(pixels, tuple(keys))
@@ -53,7 +54,7 @@ class FeatureCache:
     def pooled(self, pixels: np.ndarray, model: Model, frozen: Weights, views: int) -> np.ndarray:
         """The head's input, [roi, view, channel]. Earlier stages' are kept for a later tap."""
         unpooled = replace(model, stages=tuple(replace(s, pooled=False) for s in model.stages))
-        levels = lineage(Bank(pixels), unpooled, frozen, model.prefix).keys[1:]
+        levels = lineage(Bank(pixels), digest(pixels), unpooled, frozen, model.prefix).keys[1:]
         keys = [digest(level, "pooled", views) for level in levels]
         shape = (len(pixels), views, *model.outline.inputs[-2])
         if self._disk_limit and (stored := _read(keys[-1], np.float32, shape)) is not None:
@@ -113,7 +114,7 @@ def _read(key: str, dtype: Any, shape: tuple[int, ...]) -> np.ndarray | None:
 
 def _write(key: str, values: Any, limit: float) -> None:
     """Stores features, and drops the entries used longest ago to stay within `limit`."""
-    if values.nbytes > _LARGEST_SHARE * limit:
+    if values.nbytes > limit * (_LARGEST_SHARE_ON_CPU if on_cpu() else _LARGEST_SHARE_ELSEWHERE):
         return
     # A cache that is full, read-only or being cleaned by another run only costs time later.
     with suppress(OSError):
@@ -130,5 +131,5 @@ def _write(key: str, values: Any, limit: float) -> None:
 def _code_digest() -> str:
     """An edited layer must not meet the features of the old one."""
     package = Path(__file__).parents[1]
-    files = [package / "data/views.py", package / "training/features.py"]
+    files = [package / f for f in ("data/corruption.py", "data/views.py", "training/features.py")]
     return digest(libraries(), [file.read_text("utf-8") for file in files])

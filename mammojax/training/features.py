@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field, replace
 from itertools import accumulate, islice
@@ -79,6 +79,16 @@ def deepen(bank: Bank, model: Model, frozen: Weights, cut: int) -> Bank:
             values = _write_chunk(values, x, first)
             advance(1)
     return Bank(values, cut=cut)
+
+
+def traced_deepening(model: Model, cut: int, rois: int) -> Iterator[tuple[Hashable, Any]]:
+    """The identity and trace of each stage's program in `deepen`, from shapes alone."""
+    chunk = min(chunk_size(model.size), rois * VIEWS)
+    for stage, shape in zip(model.stages[:cut], model.outline.inputs, strict=False):
+        own = of_stage(model.shapes, stage)
+        weights = {path: jax.ShapeDtypeStruct(own[path], np.float32) for path in own}
+        x = jax.ShapeDtypeStruct((*shape[:-1], chunk, shape[-1]), model.dtype)
+        yield (stage, x), _compiled(stage).trace(weights, x)
 
 
 def pooled_features(

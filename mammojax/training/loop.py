@@ -45,7 +45,7 @@ class Setup:
 
 @dataclass(eq=False)
 class Progress:
-    """A replica on its way, on the host. It is all that a snapshot needs."""
+    """A replica on its way. It is all that a snapshot needs."""
 
     replica: Replica
     state: State
@@ -161,7 +161,7 @@ def _train(
     """Until one of the replicas stops, or a snapshot is due."""
     state, best = stack(setup.plan, [(each.state, each.best) for each in running])
     for each in running:
-        del each.state, each.best  # they are on the devices meanwhile
+        del each.state, each.best  # they are in the stack meanwhile
     while True:
         state, results = _epoch(setup, running, state, advance)
         improved = np.zeros(setup.plan.stack, bool)
@@ -236,7 +236,7 @@ def _outcomes(
             last_wrong=each.last_wrong,
         )
 
-    outcomes = map(outcome, ended, finals, train_margins, test_margins)
+    outcomes = map(outcome, ended, jax.device_get(finals), train_margins, test_margins)
     return list(zip(replicas, outcomes, strict=True))
 
 

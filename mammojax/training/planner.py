@@ -21,6 +21,7 @@ GB = 1e9
 _RUNTIME_BYTES = 10**9  # Python, JAX and the compiler, on a CPU
 # Copies of a replica's weights: start, best, gradient, and the old and new state with Adam's two.
 _WEIGHT_COPIES = 9
+_WAITING_COPIES = 6  # on a GPU: the states of a replica that is yet to start, and one that ended
 # Values that a training step keeps for each that a layer outputs. XLA's own count on a CPU is
 # 4.9 to 5.6 for AlexNet, VGG, GoogLeNet and ResNet.
 _ACTIVATION_COPIES = 6
@@ -108,9 +109,10 @@ def make_plan(model: Model, settings: Settings, rois: int, replicas: int, limit:
         widest = max(1, min(room, settings.plan.width or limit or useful))
         width = math.ceil(replicas / (math.ceil(replicas / (widest * devices)) * devices))
         scan = dense and (not on_cpu() or replica <= _CPU_STACK_BYTES)
-        # A second stack fills the gaps in which a step keeps a single core busy.
-        second = on_cpu() and not dense and room >= 2 * width and replicas > width * devices
-        lanes = 2 if second else 1
+        # A second stack fills the gaps in which a step keeps a single core busy, or a GPU waits
+        # for the host.
+        gaps = not (on_cpu() and dense)
+        lanes = 2 if gaps and room >= 2 * width and replicas > width * devices else 1
         peak = int(held + max(lanes * sharing * width * replica, filling))
         return Plan(cut, width, devices, lanes, scan, peak, int(budget - held - filling))
     raise UserError(
@@ -166,7 +168,8 @@ def _replica_bytes(model: Model, cut: int, batch_size: int) -> int:
     trained = sum(model.outline.activations(stage.name) for stage in model.stages[model.prefix :])
     values = _ACTIVATION_COPIES * trained + 2 * math.prod(model.outline.inputs[cut])
     per_roi = max(values * model.dtype.itemsize, _widest_stage_bytes(model, cut, model.prefix))
-    return _WEIGHT_COPIES * weight_bytes(model.changing) + batch_size * per_roi
+    copies = _WEIGHT_COPIES + (0 if on_cpu() else _WAITING_COPIES)
+    return copies * weight_bytes(model.changing) + batch_size * per_roi
 
 
 def _widest_stage_bytes(model: Model, first: int, stop: int) -> int:

@@ -35,9 +35,14 @@ def stack(plan: Plan, trees: Sequence[Any]) -> Any:
 
 
 def unstack(tree: Any, count: int) -> list[Any]:
-    """The first `count` replicas, on the host."""
-    tree = jax.device_get(tree)
-    return [jax.tree.map(lambda x, i=place: x[i].copy(), tree) for place in range(count)]
+    """The first `count` replicas. A single GPU keeps them, since most go into the next stack."""
+    leaves, structure = jax.tree.flatten(tree)
+    if on_cpu() or len(leaves[0].devices()) > 1:
+        leaves = jax.device_get(leaves)
+    parts = [
+        jnp.unstack(x) if isinstance(x, jax.Array) else [row.copy() for row in x] for x in leaves
+    ]
+    return [structure.unflatten(each[place] for each in parts) for place in range(count)]
 
 
 def compiled(plan: Plan) -> Call:
@@ -144,5 +149,8 @@ def _batch_at(index: jax.Array, batches: Batch) -> Batch:
 
 
 def _joined(leaves: Sequence[Any]) -> Any:
-    # An optimiser may keep a random key, which NumPy cannot hold.
-    return (jnp if isinstance(leaves[0], jax.Array) else np).stack(leaves)
+    on_device = any(isinstance(leaf, jax.Array) for leaf in leaves)
+    return _joined_on_device(leaves) if on_device else np.stack(leaves)
+
+
+_joined_on_device = jax.jit(jnp.stack)

@@ -59,7 +59,7 @@ def test_every_step_is_compiled_before_its_group_trains(
     run_study(tiny.config(LADDER, **SETTINGS, data__size=size, plan__chained=chained), tmp_path)
     assert len(load_results(tmp_path).replicas) == 8
     assert "<lambda>" in during
-    assert not [name for name in during if re.search("_step|ward|update|probe|infer", name)]
+    assert not [name for name in during if re.search("_step|ward|update|probe|infer|frozen", name)]
 
 
 @pytest.mark.full
