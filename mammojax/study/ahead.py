@@ -1,6 +1,6 @@
 """Compiles a study's steps side by side, before the groups that need them train."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Any
@@ -26,8 +26,8 @@ _BYTES_PER_COMPILER = 4e9
 
 
 @contextmanager
-def compiled_ahead(groups: Sequence[Group]) -> Iterator[Iterator[Group]]:
-    """Gives each group once its steps are compiled. Those of later groups compile meanwhile.
+def compiled_ahead(groups: Sequence[Group]) -> Iterator[Callable[[Group], None]]:
+    """Gives the function that waits for a group's steps. Those of later groups compile meanwhile.
 
     A CPU's whole steps are left to compile when called: it has no idle cores to do it sooner.
     """
@@ -60,7 +60,7 @@ def compiled_ahead(groups: Sequence[Group]) -> Iterator[Iterator[Group]]:
             g for g in groups if g.plan.chained or not (on_cpu() or g.job.settings.train.solve)
         )
         started = {group: tracer.submit(start, group) for group in wanted}
-        yield (_after(started.get(group), group) for group in groups)
+        yield lambda group: _wait(started.get(group), group)
     finally:
         tracer.shutdown(wait=False, cancel_futures=True)
         compilers.shutdown(wait=False, cancel_futures=True)
@@ -91,10 +91,9 @@ def _restack(plan: Plan, shape: tuple[int, ...]) -> None:
     stack(plan, unstack(stack(plan, [np.zeros(shape, np.float32)]), plan.stack))
 
 
-def _after(started: Future[list[Future[Any]]] | None, group: Group) -> Group:
+def _wait(started: Future[list[Future[Any]]] | None, group: Group) -> None:
     if started and not (started.done() and all(each.done() for each in started.result())):
         with progress(f"Compiling {group.title}", 1) as advance:
             for each in (programs := started.result()):
                 wait([each])  # a failure comes again where the step is called
                 advance(1 / len(programs))
-    return group

@@ -49,6 +49,7 @@ def estimate_groups(work: Sequence[tuple[Group, list[Replica]]], keep: bool) -> 
     held: set[str] = set()  # the banks that the group before leaves in memory
     chained: set[str] = set()  # the layers whose programs are there to share
     pooled: set[int] = set()  # the inputs whose every stage has been averaged
+    passed: dict[int, int] = {}  # by ladder, the stages that others in lockstep already run
     for group, replicas in work:
         plan, model, rois = group.plan, group.job.model, len(group.job.rois)
         lineages = group.lineages(group.job.frozen_weights())
@@ -60,7 +61,9 @@ def estimate_groups(work: Sequence[tuple[Group, list[Replica]]], keep: bool) -> 
             pooled.add(id(group.job.rois))
         elif replicas:
             banks = sum(_bank_flops(each, model, held) for each in lineages if not on_disk(each))
-            training = sum(training_flops(replica, plan.cut) for replica in replicas) / plan.devices
+            cut = passed.get(group.ladder, 0) if plan.lockstep else plan.cut
+            passed |= {group.ladder: model.prefix} if plan.lockstep else {}
+            training = sum(training_flops(replica, cut) for replica in replicas) / plan.devices
             seconds = _seconds(rois * VIEWS * banks + training, model)
             layers = trained_layers(model) - (chained if plan.chained else set())
             chained |= layers if plan.chained else set()

@@ -1,6 +1,7 @@
 """Gathers the replicas that can share a bank and a compiled step, and orders the groups."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ class Group:
 
     jobs: list[Job]
     plan: Plan
+    ladder: int = 0  # equal for the groups of one network on the same inputs
 
     @property
     def job(self) -> Job:
@@ -88,14 +90,20 @@ def group_jobs(jobs: Sequence[Job]) -> list[Group]:
         )
         ladder.setdefault((job.recipe, batch), []).append(job)
     groups = []
-    for ladder in ladders.values():
+    for number, ladder in enumerate(ladders.values()):
         # Each process plans for its own share.
         shares = [_replicas(each) for each in ladder.values()]
         shares = [each[: math.ceil(len(each) / processes.count())] for each in shares]
-        planned = map(Group, ladder.values(), plan_ladder(shares))
-        groups += sorted(planned, key=lambda group: group.plan.cut)
+        planned = map(Group, ladder.values(), plan_ladder(shares), itertools.repeat(number))
+        groups += sorted(planned, key=lambda group: (group.plan.cut, group.plan.lockstep))
     # Solved heads come first, from deep to shallow: a pass leaves every earlier stage's average.
     return sorted(groups, key=lambda g: -g.plan.cut if g.job.settings.train.solve else 0)
+
+
+def taken_together(groups: Sequence[Group]) -> list[list[Group]]:
+    """In order, each group by itself or with those that it is in lockstep with."""
+    runs = itertools.groupby(groups, lambda group: group.ladder if group.plan.lockstep else group)
+    return [list(together) for _, together in runs]
 
 
 def _replicas(jobs: Sequence[Job]) -> list[Replica]:

@@ -8,7 +8,7 @@ from mammojax.allocator import HeapThreads
 from mammojax.terminal import Advance
 
 
-def run_in_lanes(work: Sequence[Callable[[Advance], None]], lanes: int, advance: Advance) -> None:
+def run_in_lanes(work: Sequence[Callable[[Advance], None]], advance: Advance) -> None:
     """Each piece tells `advance` of its progress, which is also where it is stopped."""
     stopping = threading.Event()
 
@@ -17,7 +17,7 @@ def run_in_lanes(work: Sequence[Callable[[Advance], None]], lanes: int, advance:
             raise CancelledError
         advance(amount)
 
-    pool = HeapThreads(lanes)
+    pool = HeapThreads(len(work))
     try:
         for finished in as_completed([pool.submit(piece, advance_or_stop) for piece in work]):
             finished.result()

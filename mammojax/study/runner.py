@@ -20,8 +20,8 @@ from mammojax.study import processes
 from mammojax.study.ahead import compiled_ahead
 from mammojax.study.checkpoints import checkpoint_path, save_weights
 from mammojax.study.estimates import Forecast, checkpoint_bytes, estimate_groups
-from mammojax.study.execution import train_group
-from mammojax.study.groups import Group, group_jobs
+from mammojax.study.execution import Keeper, train_groups
+from mammojax.study.groups import Group, group_jobs, taken_together
 from mammojax.study.jobs import resolve_jobs, with_sweep
 from mammojax.study.provenance import save_fingerprints
 from mammojax.study.records import write_tables
@@ -145,9 +145,12 @@ def _train(work: _Work) -> None:
     rois, waiting = work.jobs[0].rois, sum(map(len, todo.values()))
     say(f"{len(rois):,} ROIs from {rois.source}. To train: {waiting} of {len(work.keys)} replicas.")
     cache = FeatureCache(work.config.plan.cache_gb * GB)
-    with compiled_ahead([group for group in todo if todo[group]]) as groups:
-        for group in groups:
-            train_group(work.workdir, work.run, group, todo[group], work.keep, cache)
+    groups, keeper = [g for g in todo if todo[g]], Keeper(work.workdir, work.run, work.keep)
+    with compiled_ahead(groups) as wait_for:
+        for together in taken_together(groups):
+            for group in together:
+                wait_for(group)
+            train_groups(keeper, {group: todo[group] for group in together}, cache)
 
 
 def _write_results(work: _Work) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from mammojax.training.planner import Plan
 from mammojax.training.recipe import Recipe
 from mammojax.training.scoring import mean_probability, score_step
 from mammojax.training.stack import compiled, deal, run_steps, stack, unstack
-from mammojax.training.step import Shared, State, initial_state, train_step
+from mammojax.training.step import Call, Shared, State, initial_state, train_step
 from mammojax.training.stopping import Epoch, best_epoch, stop_reason
 
 
@@ -41,6 +41,7 @@ class Setup:
     held_out: Shared  # differs from `training` only where pixels are corrupted
     steps_per_epoch: int  # of the largest fold, so that a `scan` compiles once
     validating: bool
+    call: Call | None = None  # stands in for `compiled(plan)` in steps
 
 
 @dataclass(eq=False)
@@ -141,7 +142,14 @@ def _start(setup: Setup, replicas: Sequence[Replica], advance: Advance) -> list[
     if layers := recipe.model.added_norms:
         batches = _stacked(setup, [training_batches(replica, 0) for replica in replicas])
         _, moments = run_steps(
-            probe_step, recipe, plan, setup.training, state, batches, _uncounted(advance)
+            probe_step,
+            recipe,
+            plan,
+            setup.training,
+            state,
+            batches,
+            _uncounted(advance),
+            setup.call,
         )
         weights = state.weights | deal(plan, identity_norms(layers, moments, batches.real.sum(2)))
         state = state._replace(
@@ -193,6 +201,7 @@ def _epoch(
         state,
         batches,
         lambda share: advance(share * len(running)),
+        setup.call,
     )
     val_aucs = [math.nan] * len(replicas)
     if any(len(replica.validation) for replica in replicas):
@@ -246,7 +255,7 @@ def _margins(
     """Those of each replica's rows, in order."""
     batches, model = _stacked(setup, wanted), setup.recipe.model
     _, margins = run_steps(
-        score_step, model, setup.plan, shared, weights, batches, _uncounted(advance)
+        score_step, model, setup.plan, shared, weights, batches, _uncounted(advance), setup.call
     )
     return [margins[place][batches.real[place] > 0] for place in range(len(wanted))]
 

@@ -14,14 +14,14 @@ from mammojax.data.views import VIEWS
 from mammojax.errors import UserError
 from mammojax.models.ops.backend import on_cpu
 from mammojax.training.features import CHUNKS_AT_ONCE, bank_bytes, chunk_size
-from mammojax.training.job import Replica
+from mammojax.training.job import Job, Replica
 from mammojax.training.model import Model, weight_bytes
 
 GB = 1e9
 _RUNTIME_BYTES = 10**9  # Python, JAX and the compiler, on a CPU
 # Copies of a replica's weights: start, best, gradient, and the old and new state with Adam's two.
 _WEIGHT_COPIES = 9
-_WAITING_COPIES = 6  # on a GPU: the states of a replica that is yet to start, and one that ended
+_WAITING_COPIES = 6  # a replica between steps, or on a GPU one yet to start and one that ended
 # Values that a training step keeps for each that a layer outputs. XLA's own count on a CPU is
 # 4.9 to 5.6 for AlexNet, VGG, GoogLeNet and ResNet.
 _ACTIVATION_COPIES = 6
@@ -46,6 +46,7 @@ class Plan:
     bytes: int  # estimated peak, per device
     spare_bytes: int
     chained: bool = False  # whether each stage is a program of its own
+    lockstep: bool = False  # whether it shares each batch's frozen work with other depths
 
     @property
     def stack(self) -> int:
@@ -56,7 +57,7 @@ def plan_ladder(groups: Sequence[Sequence[Replica]]) -> list[Plan]:
     """A plan for each group of replicas of one network.
 
     Where it saves time, those with convolutions run as chains of stages at one width, so that each
-    stage compiles once for all of them.
+    stage compiles once for all of them. On a CPU, those that have no bank run in lockstep.
     """
 
     def plan(index: int, limit: int = 0) -> Plan:
@@ -73,6 +74,10 @@ def plan_ladder(groups: Sequence[Sequence[Replica]]) -> list[Plan]:
         width = min(plan(index, usual).width for index in deep)
         for index in deep:
             plans[index] = replace(plan(index, width), chained=True)
+    bankless = [index for index in deep if _repeats_frozen_work(groups[index][0].job, plans[index])]
+    together = _in_lockstep([groups[i][0].job for i in bankless], [plans[i] for i in bankless])
+    for index, each in zip(bankless, together, strict=True):
+        plans[index] = each
     return plans
 
 
@@ -82,7 +87,7 @@ def make_plan(model: Model, settings: Settings, rois: int, replicas: int, limit:
     It reads the whole study and the machine's total memory, not what is left of either, so a
     resumed run gets the same plan.
     """
-    budget = memory_budget() if settings.plan.memory_gb is None else settings.plan.memory_gb * GB
+    budget = _budget(settings)
     devices = min(jax.local_device_count(), replicas)
     sharing = devices if on_cpu() else 1  # CPU devices live in one memory
     banks = 1 if settings.corrupt.pixels == "none" else 2
@@ -120,6 +125,10 @@ def make_plan(model: Model, settings: Settings, rois: int, replicas: int, limit:
         f"and the budget is {budget / GB:.1f} GB. Lower train.batch_size or data.size, or raise "
         "plan.memory_gb."
     )
+
+
+def _budget(settings: Settings) -> float:
+    return memory_budget() if settings.plan.memory_gb is None else settings.plan.memory_gb * GB
 
 
 def memory_budget() -> float:
@@ -162,6 +171,28 @@ def _chains_save_time(groups: Sequence[tuple[Sequence[Replica], int]]) -> bool:
     return spared * COMPILE_SECONDS > _CHAINED_STEP * flops / (
         _CPU_FLOPS if on_cpu() else _GPU_FLOPS
     )
+
+
+def _repeats_frozen_work(job: Job, plan: Plan) -> bool:
+    """On a CPU, for want of a bank, and not because the user asked for it."""
+    asked = job.settings.plan.cut is not None or job.settings.plan.chained is False
+    return on_cpu() and plan.stack == 1 and plan.cut == 0 < job.model.prefix and not asked
+
+
+def _in_lockstep(jobs: Sequence[Job], plans: list[Plan]) -> list[Plan]:
+    """The plans are unchanged unless there are several, and they fit in memory together."""
+    if len(jobs) < 2:
+        return plans
+    steps = [_replica_bytes(job.model, 0, job.settings.train.batch_size) for job in jobs]
+    held = max(plan.bytes - plan.lanes * step for plan, step in zip(plans, steps, strict=True))
+    held += _WAITING_COPIES * sum(weight_bytes(job.model.shapes) for job in jobs)
+    model, settings = jobs[0].model, jobs[0].settings
+    outputs = sum(map(math.prod, model.outline.inputs)) * model.dtype.itemsize
+    for lanes in (2, 1):
+        peak = held + settings.train.batch_size * outputs + lanes * max(steps)
+        if peak <= _budget(settings):
+            return [replace(p, lanes=lanes, bytes=peak, chained=True, lockstep=True) for p in plans]
+    return plans
 
 
 def _replica_bytes(model: Model, cut: int, batch_size: int) -> int:

@@ -8,10 +8,9 @@ from jax import Array
 
 from mammojax.models.stages import Stage, Weights, of_stage
 from mammojax.training.batches import Batch
-from mammojax.training.features import Bank, read_bank
 from mammojax.training.losses import margin
 from mammojax.training.model import Model
-from mammojax.training.step import Call, Shared, covariates_for, directly, infer_stage
+from mammojax.training.step import Call, Shared, covariates_for, directly, infer_stage, read_batch
 
 
 def score_stages(
@@ -33,7 +32,7 @@ def score_step(
     model: Model, shared: Shared, own: Weights, batch: Batch, call: Call = directly
 ) -> Array:
     """The margins of a batch from the bank."""
-    x = call(_read, model.dtype)(shared.bank, batch)
+    x = call(read_batch, (), model.dtype)(shared.bank, batch, None)
     return score_stages(
         model.stages[shared.bank.cut :], shared.frozen, own, x, batch.covariates, call
     )
@@ -48,10 +47,6 @@ def mean_probability(margins: Any, views: int) -> Any:
     margins = margins if isinstance(margins, jax.Array) else margins.astype(float)
     probabilities = numpy.exp(-numpy.logaddexp(0.0, -margins))
     return probabilities.reshape(*margins.shape[:-1], -1, views).mean(axis=-1)
-
-
-def _read(dtype: Any, bank: Bank, batch: Batch) -> Array:
-    return read_bank(bank, batch.rois, batch.views, dtype)
 
 
 def _margin(_: None, logits: Array) -> Array:

@@ -42,7 +42,7 @@ def unstack(tree: Any, count: int) -> list[Any]:
     parts = [
         jnp.unstack(x) if isinstance(x, jax.Array) else [row.copy() for row in x] for x in leaves
     ]
-    return [structure.unflatten(each[place] for each in parts) for place in range(count)]
+    return [jax.tree.unflatten(structure, [each[i] for each in parts]) for i in range(count)]
 
 
 def compiled(plan: Plan) -> Call:
@@ -65,13 +65,14 @@ def run_steps(
     own: Any,
     batches: Batch,
     advance: Advance = lambda share: None,
+    call: Call | None = None,
 ) -> tuple[Any, Any]:
     """Runs batches of [replica, step, batch] and gives outputs of [replica, step, ...] on the host.
 
     `train_step` consumes `own`, and its successor is returned. `advance` is told each share of the
     work that is done.
     """
-    call, steps, uploaded = compiled(plan), batches.real.shape[1], deal(plan, batches)
+    call, steps, uploaded = call or compiled(plan), batches.real.shape[1], deal(plan, batches)
     if plan.scan:
         state, output = call(_scan, step, static)(shared, own, uploaded)
         advance(1)

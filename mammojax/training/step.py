@@ -109,7 +109,7 @@ def train_step(
 def read_inputs(recipe: Recipe, shared: Shared, batch: Batch, clock: Any, call: Call) -> Array:
     """The batch as the first stage that trains receives it."""
     model = recipe.model
-    x = call(_read, recipe.augmentations, model.dtype)(shared.bank, batch, clock)
+    x = call(read_batch, recipe.augmentations, model.dtype)(shared.bank, batch, clock)
     for stage in model.stages[shared.bank.cut : model.prefix]:
         x = call(infer_stage, stage)(of_stage(shared.frozen, stage), {}, x, None)
     return x
@@ -195,7 +195,9 @@ def _step_key(clock: tuple[Array, Array]) -> Array:
     return jax.random.fold_in(jax.random.key(seed), step)
 
 
-def _read(augmentations: tuple[Code, ...], dtype: Any, bank: Bank, batch: Batch, clock: Any) -> Any:
+def read_batch(
+    augmentations: tuple[Code, ...], dtype: Any, bank: Bank, batch: Batch, clock: Any
+) -> Array:
     if not augmentations:
         return read_bank(bank, batch.rois, batch.views, dtype)
     images = bank.values[batch.rois]

@@ -48,14 +48,14 @@ def test_every_step_is_compiled_before_its_group_trains(
 ):
     during = []
 
-    def train_group(*arguments, train=runner.train_group):
+    def train_groups(*arguments, train=runner.train_groups):
         caplog.clear()
         with jax.log_compiles():  # of this thread alone
             jax.jit(lambda: 0)()
             train(*arguments)
         during.extend(re.findall(r"Compiling jit\((.*?)\)", caplog.text))
 
-    monkeypatch.setattr(runner, "train_group", train_group)
+    monkeypatch.setattr(runner, "train_groups", train_groups)
     run_study(tiny.config(LADDER, **SETTINGS, data__size=size, plan__chained=chained), tmp_path)
     assert len(load_results(tmp_path).replicas) == 8
     assert "<lambda>" in during

@@ -2,11 +2,12 @@ import jax
 import pytest
 
 from mammojax import load_config
-from mammojax.config.papers import SAMALA_DEPTHS
 from mammojax.config.trials import expand_trials
+from mammojax.data.rois import Rois
 from mammojax.errors import UserError
+from mammojax.study.jobs import resolve_jobs
 from mammojax.training.model import build_model
-from mammojax.training.planner import make_plan
+from mammojax.training.planner import make_plan, plan_ladder
 
 
 @pytest.fixture(autouse=True)
@@ -45,11 +46,16 @@ def test_two_stacks_of_convolutions_train_at_once_if_both_fit():
     assert plan("googlenet_c12", replicas=1, plan__memory_gb=16).lanes == 1
 
 
-def test_a_ladder_of_samalas_size_keeps_to_a_16_gb_machines_budget():
-    budget = {"size": 256, "rois": 3500, "plan__memory_gb": 0.7 * 16}
-    plans = [plan("googlenet_c0", model__freeze=d, **budget) for d in SAMALA_DEPTHS["googlenet"]]
+def test_a_ladder_of_samalas_size_keeps_to_a_16_gb_machines_budget(monkeypatch):
+    settings = {"model.name": "googlenet", "model.weights": "random", "plan.memory_gb": 0.7 * 16}
+    settings |= {"data.size": 256, "data.phantom_patients": 8}
+    jobs = resolve_jobs(expand_trials(load_config("experiments/samala_freeze_depth.py", settings)))
+    monkeypatch.setattr(Rois, "__len__", lambda self: 3500)
+    monkeypatch.setattr(jax, "local_device_count", lambda: 1)
+    plans = plan_ladder([job.replicas for job in jobs])
     assert max(each.bytes for each in plans) <= 0.7 * 16e9
     assert [each.cut for each in plans] == [0] * 8 + [8, 9, 10]
+    assert [each.lockstep for each in plans] == [False] + [True] * 7 + [False] * 3
 
 
 def test_a_small_budget_moves_the_cut_past_a_larger_bank():
