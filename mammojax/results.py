@@ -13,7 +13,7 @@ from mammojax.data.written import read_written_table
 from mammojax.errors import UserError
 from mammojax.storage import write_json
 
-FORMAT = 2
+FORMAT = 3
 _CHECKSUMS = "checksums.json"  # of the tables; format 1 has none
 _NUMBERS = {
     "data": ("label", "group"),
@@ -23,6 +23,7 @@ _NUMBERS = {
     "replicas": ("seed", "epochs", "best_epoch", "steps", "train_auc", "train_rois"),
     "inner": ("seed", "auc"),
     "inner_scores": ("seed", "label", "score"),
+    "training_scores": ("seed", "label", "score", "learnt_epoch"),
 }
 _TEXT = {
     "data": ("roi", "patient", "held_out_in"),
@@ -32,8 +33,10 @@ _TEXT = {
     "replicas": ("trial", "fold", "stop_reason"),
     "inner": ("trial", "fold", "inner"),
     "inner_scores": ("trial", "fold", "roi"),
+    "training_scores": ("trial", "fold", "roi"),
 }
-_OPTIONAL = ("inner", "inner_scores")  # only a run with `select.folds` has them
+# Two come with `select.folds`, and the last with `split.kind=halves`.
+_OPTIONAL = ("inner", "inner_scores", "training_scores")
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Results:
     replicas: pd.DataFrame
     inner: pd.DataFrame | None = None
     inner_scores: pd.DataFrame | None = None
+    training_scores: pd.DataFrame | None = None
 
     @property
     def synthetic(self) -> bool:
@@ -108,15 +112,17 @@ def _check_predictions(results: Results, path: Path) -> None:
     if not predictions["roi"].isin(results.data["roi"]).all():
         raise _damaged(path, "it has ROIs that data.csv lacks")
     scored = predictions.groupby(["trial", "fold", "seed"])["score"].count()
-    if scored.sum() < len(predictions) or (scored.groupby(["trial", "fold"]).nunique() > 1).any():
+    if scored.sum() < len(predictions):
         raise _damaged(path, "a replica lacks scores")
     # Without checksums, a file that was cut after a row shows only against the other tables.
     finished = results.replicas.query("stop_reason != 'diverged'")[["trial", "fold", "seed"]]
     sizes = results.data["held_out_in"].value_counts()
     one_split = len({trial["split"] for trial in results.config["trials"]}) == 1
     counts = scored.index.get_level_values("fold").map(sizes)
+    uneven = (scored.groupby(["trial", "fold"]).nunique() > 1).any()
+    same_folds = results.training_scores is None  # halves differ in size from seed to seed
     if not pd.MultiIndex.from_frame(finished).isin(scored.index).all() or (
-        one_split and (counts != scored).any()
+        same_folds and (uneven or (one_split and (counts != scored).any()))
     ):
         raise _damaged(path, "a replica lacks scores")
 

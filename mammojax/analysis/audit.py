@@ -11,13 +11,19 @@ _SUREST = 1e-12  # keeps the log-odds of a saturated score finite
 
 
 def held_out_scores(data: pd.DataFrame, trial: TrialResult) -> pd.DataFrame:
-    """The held-out rows of data.csv, with their `fold`, mean `score` over seeds, and `call`."""
-    return pd.concat(
+    """The held-out rows of data.csv, with their `fold`, mean `score` over seeds, and `call`.
+
+    Where each seed has halves of its own, `fold` is the first seed's.
+    """
+    cases = pd.concat(
         data.loc[fold.rows, ["roi", "patient", "label"]].assign(
             fold=fold.name, score=(mean := fold.scores.mean(axis=0)), call=mean >= fold.threshold
         )
         for fold in trial.folds
     )
+    if trial.halves is None:
+        return cases
+    return cases.assign(fold=np.where(trial.halves[0, 0], *trial.spec["folds"]))
 
 
 def audit_labels(data: pd.DataFrame, trial: TrialResult) -> pd.DataFrame:

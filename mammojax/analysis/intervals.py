@@ -40,6 +40,9 @@ class HeldOut:
         cases = self.rows[keep], self.positive[keep], self.patients[keep]
         return HeldOut(self.name, *cases, self.seeds, self.scores[:, keep], self.threshold)
 
+    def of_seeds(self, keep: np.ndarray | slice) -> "HeldOut":
+        return replace(self, seeds=self.seeds[keep], scores=self.scores[keep])
+
     def scored_by(self, values: np.ndarray) -> "HeldOut":
         """The same cases, with each seed's scores taken from `values` [row of data.csv]."""
         return replace(self, scores=np.broadcast_to(values[self.rows], self.scores.shape))
@@ -156,6 +159,24 @@ def _padded_difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def estimate(folds: Sequence[HeldOut], statistic: Statistic) -> Estimate:
     """The mean of `statistic` over the replicas in which it is defined, fold by fold."""
     return _mean_of([(fold, *statistic(fold)) for fold in folds])
+
+
+def within(parts: np.ndarray, statistic: Statistic) -> Statistic:
+    """For seeds that each have cases of their own: `statistic`'s mean over a seed's `parts`.
+
+    `parts` are masks, as [part, seed, case].
+    """
+
+    def terms(fold: HeldOut) -> tuple[np.ndarray, np.ndarray]:
+        values, errors = np.zeros(len(fold.seeds)), np.zeros(fold.scores.shape)
+        for part, row in np.ndindex(parts.shape[:2]):
+            cases = parts[part, row]
+            (value,), (shares,) = statistic(fold.of_seeds(slice(row, row + 1)).where(cases))
+            values[row] += value
+            errors[row, cases] += shares
+        return values / len(parts), errors / len(parts)
+
+    return terms
 
 
 def estimate_jointly(

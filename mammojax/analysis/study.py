@@ -12,6 +12,7 @@ from mammojax.analysis.decisions import Rule, fitted_rule, unfitted_rule
 from mammojax.analysis.disclosure import FEWEST_PATIENTS, letters, printable
 from mammojax.analysis.flow import CaseCount, count_of, listed_counts
 from mammojax.analysis.intervals import HeldOut
+from mammojax.analysis.memorisation import Memorisation, memorisation_of
 from mammojax.analysis.options import Options, stored_options
 from mammojax.analysis.rates import choose_rates
 from mammojax.analysis.readers import Reading, compare_with_reader, read_ratings
@@ -105,8 +106,15 @@ class Study:
     @property
     def lead(self) -> TrialResult | None:
         """The trial that stands for the run where one must. No score chooses it."""
-        plainest = min(self.scored, key=lambda t: (not t.clean, t.from_scratch), default=None)
-        return self.ensemble or plainest
+        ranks = {t: (not t.trained, not t.clean, t.from_scratch) for t in self.scored}
+        return self.ensemble or min(ranks, key=ranks.__getitem__, default=None)
+
+    @property
+    def freest(self) -> TrialResult | None:
+        """The trial that stands for a study of memorisation: the one with least frozen."""
+        trained = (trial for trial in self.memorisation if trial.trained)
+        ranks = {t: (t is not self.ensemble, not t.clean, t.spec["frozen_stages"]) for t in trained}
+        return min(ranks, key=ranks.__getitem__, default=None)
 
     @cached_property
     def about_weights(self) -> bool:
@@ -139,7 +147,7 @@ class Study:
         data for them is new to the rule too. A test set never has a say.
         """
         trial = self.named(name)
-        if fold is not None or len(trial.folds) == 1:
+        if fold is not None or (len(trial.folds) == 1 and trial.halves is None):
             return self._inner_rule(name, trial.folds[0].name if fold is None else str(fold))
         if not trial.folds or any(t.settings.data.train_fraction < 1 for t in self.members(trial)):
             return unfitted_rule(self.options)
@@ -155,7 +163,14 @@ class Study:
     def measures(self) -> dict[TrialResult, dict[str, Any]]:
         trials = {*self.with_ensemble(self.all_trials), *self.trials}
         trials |= {each.trial for each in self.selections}
-        return {trial: measures(trial, self.options.metrics) for trial in trials}
+        more = {trial: each.measures for trial, each in self.memorisation.items()}
+        return {t: measures(t, self.options.metrics) | more.get(t, {}) for t in trials}
+
+    @cached_property
+    def memorisation(self) -> dict[TrialResult, Memorisation]:
+        """Of the trials that have `split.kind=halves`."""
+        found = {t: memorisation_of(self.results, t) for t in self.with_ensemble(self.all_trials)}
+        return {trial: each for trial, each in found.items() if each}
 
     @cached_property
     def readings(self) -> list[tuple[TrialResult, Reading]]:

@@ -64,8 +64,8 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class SplitSettings:
-    # `cv`, `holdout` (the `split` column), `train_cv` or `column`.
-    kind: Literal["cv", "holdout", "train_cv", "column"] = "cv"
+    # `cv`, `holdout` (the `split` column), `train_cv`, `column`, or `halves` for memorisation.
+    kind: Literal["cv", "holdout", "train_cv", "column", "halves"] = "cv"
     # How many folds `cv` and `train_cv` make, by patient.
     folds: int = _within(4, 2, 1000)
     # Draws the folds and the validation patients.
@@ -190,7 +190,7 @@ class Settings:
     name: str = ""
     # `samala` or `tsochatzidis`: the report adds that paper's values.
     paper: Literal["", "samala", "tsochatzidis"] = ""
-    # Seeds are 0 to n - 1, and all use the same folds.
+    # Seeds are 0 to n - 1, and all use the same folds, but each draws its own `halves`.
     seeds: int = _within(5, 1, 1000)
     # One mapping of keys to values per trial, or a function that gives them for the data.
     sweep: tuple[Mapping[str, Any], ...] | Callable[..., Any] = ()

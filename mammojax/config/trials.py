@@ -124,6 +124,13 @@ def expand_trials(config: ConfigDict) -> list[Trial]:
         raise UserError(
             "select.folds has no clean ROIs to choose by under corrupt.pixels. Unset one."
         )
+    # Both choose for a fold over all its seeds, whose held-out patients must then be the same.
+    for key, value in (("select.folds", config.select.folds), ("paper", config.paper)):
+        if value and any(trial.settings.split.kind == "halves" for trial in trials):
+            raise UserError(
+                f"{key} needs the same folds for every seed, and split.kind=halves draws new "
+                f"ones. Unset {key}, or use split.kind=cv."
+            )
     return trials
 
 

@@ -5,13 +5,13 @@ seed give the same folds in every release and a stored workdir can always be res
 """
 
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
-from mammojax.config.settings import SplitSettings
+from mammojax.config.settings import Settings, SplitSettings
 from mammojax.data.labels import CLASS_NAMES
 from mammojax.data.patients import group_names, plain_id, refuse_leaks
 from mammojax.data.rois import Rois
@@ -35,7 +35,12 @@ class Fold:
 
 
 def make_folds(rois: Rois, split: SplitSettings) -> list[Fold]:
-    """The folds that a config's `split` section asks for, each with both classes on both sides."""
+    """The folds that a config's `split` section asks for, each with both classes on both sides.
+
+    Under `halves`, each seed has folds of its own, and these are the first's.
+    """
+    if split.kind == "halves":
+        return next(halves(rois, split, [0]))
     rows = np.arange(len(rois))
     if split.kind == "train_cv":
         rows = rows[_holdout_sides(rois, split.kind) == "train"]
@@ -52,6 +57,33 @@ def make_folds(rois: Rois, split: SplitSettings) -> list[Fold]:
     for fold in folds:
         _require_both_classes(rois, fold)
     return folds
+
+
+def halves(rois: Rois, split: SplitSettings, seeds: Iterable[int]) -> Iterator[list[Fold]]:
+    """For each seed, two folds that halve the patients anew. Each trains on what the other leaves.
+
+    So any number of seeds trains on each patient exactly as often as not. Chance alone decides
+    among patients of one kind: `_deal` goes by size too, and would always part the two largest.
+    """
+    rows = np.arange(len(rois))
+    group, names, counts = _count_groups(rois, rows, 2, "split.kind=halves needs 2")
+    # Mixed patients stand between the others, so those with a class are neighbours and alternate.
+    kinds = np.sign(counts) @ (-1, 1)
+    for seed in seeds:
+        order = np.lexsort((uniform_per_name(names, "halves", split.seed, seed), kinds))
+        parts = np.argsort(order)[group] % 2
+        yield [Fold(str(part), rows[parts != part], rows[parts == part]) for part in (0, 1)]
+
+
+def with_validation(
+    rois: Rois, folds: Sequence[Fold], settings: Settings, seed: int = 0
+) -> list[tuple[Fold, np.ndarray]]:
+    """Each fold without its validation rows, and those rows. Only early stopping needs any."""
+    if settings.train.stop != "early":
+        return [(fold, np.zeros(0, int)) for fold in folds]
+    split = settings.split
+    parts = [set_aside_validation(rois, f, split.validation, split.seed + seed) for f in folds]
+    return [(replace(f, train=part[0]), part[1]) for f, part in zip(folds, parts, strict=True)]
 
 
 def set_aside_validation(
@@ -93,15 +125,7 @@ def _deal(
     which gives every part both whenever that is possible; large ones go before small ones, which
     even out the rest.
     """
-    group, names = pd.factorize(group_names(rois)[rows], sort=True)
-    counts = np.zeros((len(names), 2), int)
-    np.add.at(counts, (group, rois.table["label"].to_numpy()[rows]), 1)
-    for name, patients in zip(CLASS_NAMES, (counts > 0).sum(0), strict=True):
-        if patients < len(shares):
-            raise UserError(
-                f"Too few {name} patients in {rois.source}: {need}, and there are {patients} "
-                "(patients who share a picture count as one). Add patients, or change that key."
-            )
+    group, names, counts = _count_groups(rois, rows, len(shares), need)
     sizes = counts.tolist()
     order = sorted(
         range(len(names)), key=lambda g: (0 in sizes[g], -sum(sizes[g]), digest(*key, names[g]))
@@ -117,6 +141,22 @@ def _deal(
         parts[g] = part = fullness.index(min(fullness))
         loads[part] = [loads[part][0] + benign, loads[part][1] + malignant]
     return parts[group]
+
+
+def _count_groups(
+    rois: Rois, rows: np.ndarray, parts: int, need: str
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each row's group, the groups' names, and their ROIs as [group, class]."""
+    group, names = pd.factorize(group_names(rois)[rows], sort=True)
+    counts = np.zeros((len(names), 2), int)
+    np.add.at(counts, (group, rois.table["label"].to_numpy()[rows]), 1)
+    for name, patients in zip(CLASS_NAMES, (counts > 0).sum(0), strict=True):
+        if patients < parts:
+            raise UserError(
+                f"Too few {name} patients in {rois.source}: {need}, and there are {patients} "
+                "(patients who share a picture count as one). Add patients, or change that key."
+            )
+    return group, names, counts
 
 
 def _cells(rois: Rois, column: str, kind: str) -> list[str]:

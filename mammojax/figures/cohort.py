@@ -138,6 +138,8 @@ def data_counts(study: Study) -> Table:
     values["benign"] = values["rois"] - values["malignant"]
     columns = {"Part": plain("part"), **COUNTS, "Benign": plain("benign", ",")}
     note = "No patient is in two parts."
+    if study.memorisation:
+        note += " Each seed draws its own halves; these are the first's."
     if len({trial.spec["split"] for trial in study.all_trials}) > 1:
         note += " Trials differ in their split; these are one trial's folds."
     return Table("Patients and ROIs by fold", note, values, columns)

@@ -54,6 +54,7 @@ def write_gallery(
         examples(results.data, pixels, shuffled),
         confident_cases(study, pixels, explain),
         doubtful_labels(study, pixels),
+        memorised(study, pixels),
         copies(results.data, pixels),
     ]
     write_page(
@@ -130,6 +131,31 @@ def doubtful_labels(study: Study, pixels: np.ndarray) -> Section | None:
         "ranks them all. Most are hard cases: check them against the records, and drop none unseen."
     )
     return Section("Doubtful labels", note, rows)
+
+
+def memorised(study: Study, pixels: np.ndarray) -> Section | None:
+    if not (trial := study.freest):
+        return None
+    cases = study.results.data[["roi", "label"]].join(study.memorisation[trial].by_roi)
+    # Many ROIs tie. The epoch of learning tells them apart, and puts the easy ones last.
+    cases = cases.dropna(subset="memorisation").sort_values(
+        ["memorisation", "consistency", "learnt_epoch"], ascending=[False, True, False]
+    )
+    least = cases[::-1].sort_values("memorisation", key=abs, kind="stable")
+    rows = {
+        f"{title} memorised, labelled {name}": [
+            picture(pixels[row], f"{case.memorisation:z.2f} ± {case.memorisation_se:.2f}", case.roi)
+            for row, case in ranked[ranked["label"] == label].head(CASES).iterrows()
+        ]
+        for title, ranked in (("Most", cases), ("Least", least))
+        for label, name in _CLASSES.items()
+    }
+    note = (
+        f"Memorisation in the trial {trial.label}, with its standard error. At 1, a mass is called "
+        "right only by replicas that were trained on it: it is unusual, or its label is wrong. At "
+        "0, training on it makes no difference. memorisation.csv ranks them all."
+    )
+    return Section("Memorised masses", note, rows)
 
 
 def copies(data: pd.DataFrame, pixels: np.ndarray) -> Section | None:

@@ -3,15 +3,31 @@
 import pandas as pd
 
 from mammojax.analysis.calibration import are_probabilities
+from mammojax.analysis.membership import FEWEST_SEEDS
 from mammojax.analysis.study import MOST_PLOTTED, Study
 from mammojax.analysis.subgroups import MEAN_GREY
 from mammojax.analysis.trials import TrialResult
 from mammojax.analysis.validation import Validation
 from mammojax.data.census import count_copies
-from mammojax.figures.wording import counted, with_its_interval
+from mammojax.figures.wording import counted, listed, with_its_interval
 
 
 def headline(study: Study) -> str:
+    return _discrimination(study) + _membership(study)
+
+
+def _membership(study: Study) -> str:
+    if not (trial := study.freest) or pd.isna(
+        (auc := study.memorisation[trial].membership.auc).value
+    ):
+        return ""
+    return (
+        f" The scores of {trial.label} tell its training patients from others at an AUC of "
+        f"{with_its_interval(auc.value, auc.interval())}."
+    )
+
+
+def _discrimination(study: Study) -> str:
     trials = sorted((t for t in study.trials if pd.notna(t.auc.value)), key=lambda t: t.auc.value)
     if not trials:
         return "No replica has a held-out AUC."
@@ -68,6 +84,13 @@ def _about_training(study: Study) -> list[str]:
             )
         if (missing := planned - trial.diverged - len(trial.replicas)) > 0:
             notes.append(f"{trial.label}: {missing} of {planned} replicas are not trained yet.")
+    if few := [
+        t.label for t, m in study.memorisation.items() if len(m.left_out.seeds) < FEWEST_SEEDS
+    ]:
+        notes.append(
+            f"The membership test needs {FEWEST_SEEDS} seeds, and has fewer for "
+            f"{listed(few, 'and')}. Raise seeds."
+        )
     ruled = [
         t.replicas["stop_reason"] for t in study.all_trials if t.settings.train.stop != "never"
     ]

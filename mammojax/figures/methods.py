@@ -10,6 +10,16 @@ from mammojax.analysis.validation import RECALIBRATED, REFIT_PARTS, REFITTED, Va
 from mammojax.figures import training_methods
 from mammojax.figures.wording import counted, listed, thresholds
 
+_MEMORISATION = (
+    "Every replica scored every ROI. An ROI's memorisation was its accuracy, at a threshold of "
+    "0.5, among the replicas trained on it, less that among those that left it out (Feldman and "
+    "Zhang 2020). Membership was inferred by a likelihood-ratio test (Carlini et al. 2022): "
+    "normal distributions were fitted to each ROI's log-odds when trained on and when left out, "
+    "using only the replicas of other seeds, with variances shrunk towards their mean over ROIs. A "
+    "patient's log-likelihood ratios were summed. Measures other than a trial's own AUC took the "
+    "held-out scores of a seed's two replicas together."
+)
+
 
 def methods(study: Study) -> dict[str, str]:
     """Paragraphs by their headings."""
@@ -17,6 +27,7 @@ def methods(study: Study) -> dict[str, str]:
         "Data": " ".join(_data(study)),
         "Models and training": " ".join(_models(study)),
         "Statistical analysis": " ".join([*_discrimination(study), *_decisions(study)]),
+        **({"Memorisation": _MEMORISATION} if study.memorisation else {}),
         "Software": software(study),
     }
 

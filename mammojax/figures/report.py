@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from mammojax.analysis.audit import audit_labels
 from mammojax.analysis.calibration import are_probabilities
+from mammojax.analysis.memorisation import COLUMNS, memorisation_table
 from mammojax.analysis.options import Metric, stored_options
 from mammojax.analysis.study import Study
 from mammojax.analysis.trials import differing_keys
@@ -24,6 +25,7 @@ from mammojax.figures import (
     curves,
     headline,
     learning,
+    memorisation,
     methods,
     paper_tables,
     performance,
@@ -45,6 +47,9 @@ OwnFigures = Mapping[str, Callable[[Results], Figure]]
 
 # In the page's order. A function's name is its file's, and it returns None if it does not apply.
 FIGURES = (
+    memorisation.memorisation_by_depth,
+    memorisation.memorisation_by_subgroup,
+    memorisation.learning_times,
     sweeps.freeze_depth,
     sweeps.generalisation_gap,
     sweeps.transfer,
@@ -68,6 +73,7 @@ FIGURES = (
 TABLES: dict[str, tuple[Callable[[Study], Table | None], ...]] = {
     "result": (
         tables.results,
+        memorisation.membership,
         tables.selection,
         clinical_tables.adaptation,
         clinical_tables.readers,
@@ -89,6 +95,7 @@ TABLES: dict[str, tuple[Callable[[Study], Table | None], ...]] = {
         tables.comparisons,
         tables.pooled_views,
         tables.subgroups,
+        memorisation.memorisation_subgroups,
         tables.training,
         tables.rmsd,
     ),
@@ -100,7 +107,7 @@ _ABOUT_TRAINING = {
     *(make for make in FIGURES if make.__module__ not in (curves.__name__, cohort.__name__)),
     *(clinical_tables.adaptation, tables.training, tables.rmsd, cohort.data_counts),
 }
-_AUDIT_HEADER = b"roi,patient,label,fold,score,doubt\n"
+_AUDIT_COLUMNS = ("roi", "patient", "label", "fold", "score", "doubt")
 
 
 def write_report(
@@ -161,7 +168,7 @@ def write_study(study: Study, folder: Path, own_figures: OwnFigures) -> None:
     check_figure_names(own_figures)
     stand_ins = pd.DataFrame(study.stand_ins(), columns=["where", "shown_as", "text"])
     write_json(folder / "summary.json", study.summary)
-    _write_audit(study, folder / "label_audit.csv")
+    _write_rankings(study, folder)
     write_table(stand_ins, folder / "report_key.csv")
     runs = [] if isinstance(study, Validation) else study.all_trials
     write_page(
@@ -183,16 +190,26 @@ def write_study(study: Study, folder: Path, own_figures: OwnFigures) -> None:
     )
 
 
-def _write_audit(study: Study, path: Path) -> None:
-    """Users go through this table and add their notes, so one with other columns is kept."""
-    if path.exists() and not path.read_bytes().replace(b'"', b"").startswith(_AUDIT_HEADER):
+def _write_rankings(study: Study, folder: Path) -> None:
+    """The tables with a row for each ROI."""
+    data, audit = study.results.data, folder / "label_audit.csv"
+    _keep_if_edited(audit, _AUDIT_COLUMNS)
+    if study.lead and are_probabilities(study.lead.folds):
+        write_table(audit_labels(data, study.lead), audit)
+    else:
+        audit.unlink(missing_ok=True)
+    if study.memorisation:
+        _keep_if_edited(path := folder / "memorisation.csv", COLUMNS)
+        write_table(memorisation_table(data, study.memorisation), path)
+
+
+def _keep_if_edited(path: Path, columns: Sequence[str]) -> None:
+    """Users go through these tables and add their notes, so one with other columns is kept."""
+    header = f"{','.join(columns)}\n".encode()
+    if path.exists() and not path.read_bytes().replace(b'"', b"").startswith(header):
         names = (path.with_stem(f"{path.stem}_edited_{number}") for number in count(1))
         kept = path.rename(next(name for name in names if not name.exists()))
         say(f"{path} was edited, so it is kept as {kept.name}.")
-    if study.lead and are_probabilities(study.lead.folds):
-        write_table(audit_labels(study.results.data, study.lead), path)
-    else:
-        path.unlink(missing_ok=True)
 
 
 def _made(make: Callable[[Study], Any], study: Study) -> Any:

@@ -141,7 +141,7 @@ def subgroups(study: Study) -> Table | None:
     columns = {"Column": plain("column"), "Value": plain("value")}
     columns |= {"Trial": plain("trial")} if len(trials) > 1 else {}
     numbers = COUNTS | {"Folds": plain("folds"), "AUC (95% interval)": with_interval("auc")}
-    if len(study.fold_names) == 1:
+    if all(len(trial.folds) == 1 for trial in trials):
         del numbers["Folds"]
     note = (
         "Uncorrected for their number. An AUC needs two patients of each class, in each fold that "

@@ -69,10 +69,13 @@ def evaluation(trials: Trials) -> str:
             "train_cv": f"{cv} within the data set's own training set",
             "holdout": "the data set's own training and test sets, which share no patient",
             "column": f"holding out each {settings.split.column} in turn, with no patient in two",
+            "halves": "training on each of two stratified random halves of the patients in turn",
         }[settings.split.kind]
 
     seeds = listed(sorted(trial.spec["seeds"] for trial in trials))
-    repeats = "1 seed" if seeds == "1" else f"{seeds} seeds on the same split"
+    anew = any(trial.settings.split.kind == "halves" for trial in trials)
+    how = ", each of which drew its own halves" if anew else " on the same split"
+    repeats = "1 seed" if seeds == "1" else f"{seeds} seeds{how}"
     return f"Evaluation was by {_either(trials, split)}, with {repeats}."
 
 

@@ -28,18 +28,17 @@ def illustrate(workdir: Path, jobs: Sequence[Job]) -> None:
 
     def explain(trial: TrialResult, cases: pd.DataFrame) -> tuple[dict[int, np.ndarray], str]:
         whole = trial.name == ENSEMBLE and study.ensemble
-        members = study.fold_members if whole else {f.name: [trial.name] for f in trial.folds}
+        first_seeds = {fold.name: int(fold.seeds[0]) for fold in trial.folds}
+        if trial.halves is not None:
+            first_seeds = dict.fromkeys(trial.spec["folds"], *first_seeds.values())
+        members = study.fold_members if whole else {fold: [trial.name] for fold in first_seeds}
         wanted = [
-            (
-                job,
-                fold.name,
-                checkpoint_path(workdir, replica_key(job.key, fold.name, int(fold.seeds[0]))),
-            )
-            for fold in trial.folds
+            (job, fold, checkpoint_path(workdir, replica_key(job.key, fold, seed)))
+            for fold, seed in first_seeds.items()
             for job in jobs
-            if job.trial.name in members[fold.name]
+            if job.trial.name in members[fold]
         ]
-        complete = len(wanted) == sum(len(members[fold.name]) for fold in trial.folds)
+        complete = len(wanted) == sum(len(members[fold]) for fold in first_seeds)
         if not complete or not all(path.exists() for _, _, path in wanted):
             return {}, "For Grad-CAM, run that trial with checkpoint.keep=all."
         if not all(map_sides(job.model) for job, _, _ in wanted):

@@ -15,7 +15,7 @@ from mammojax.config.settings import SplitSettings
 from mammojax.config.trials import Trial, expand_trials
 from mammojax.data.rois import Rois, list_rois
 from mammojax.data.seen import Seen
-from mammojax.data.splits import Fold, make_folds, set_aside_validation
+from mammojax.data.splits import Fold, make_folds, with_validation
 from mammojax.errors import UserError
 from mammojax.models.network import architecture_of, needs_pretrained_size, network_of
 from mammojax.models.stages import Weights
@@ -60,11 +60,7 @@ def resolve_jobs(trials: Sequence[Trial], workdir: Path | None = None) -> list[J
         if split not in splits:
             splits[split] = make_folds(rois, split)
             report_data(rois, splits[split])
-        folds = splits[split]
-        if trial.settings.train.stop != "early":
-            return [(fold, np.zeros(0, int)) for fold in folds]
-        parts = [set_aside_validation(rois, fold, split.validation, split.seed) for fold in folds]
-        return [(replace(f, train=part[0]), part[1]) for f, part in zip(folds, parts, strict=True)]
+        return with_validation(rois, splits[split], trial.settings)
 
     def job_of(trial: Trial, rois: Rois, recipe: Recipe, folds: Folds) -> Job:
         wanted, model = trial.settings.model, recipe.model

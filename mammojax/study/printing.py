@@ -10,18 +10,19 @@ from mammojax.study.estimates import Forecast
 from mammojax.terminal import print_table
 
 
-def print_summary(summary: dict[str, Any], workdir: str | Path) -> None:
-    def number(value: float | None) -> str:
-        return "-" if value is None else f"{value:.3f}"
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:z.3f}"
 
+
+def print_summary(summary: dict[str, Any], workdir: str | Path) -> None:
     rows = [
         (
             trial["name"],
-            number(trial["auc_mean"]),
-            number(trial["auc_std"]),
-            " to ".join(map(number, trial["auc_ci"] or [None])),
-            number(trial["accuracy"]),
-            number(trial["train_auc"]),
+            _number(trial["auc_mean"]),
+            _number(trial["auc_std"]),
+            " to ".join(map(_number, trial["auc_ci"] or [None])),
+            _number(trial["accuracy"]),
+            _number(trial["train_auc"]),
             f"{trial['replicas']}"
             + (f" (+{trial['diverged']} diverged)" if trial["diverged"] else ""),
         )
@@ -30,8 +31,17 @@ def print_summary(summary: dict[str, Any], workdir: str | Path) -> None:
     title = "Held-out results" + (" on synthetic phantoms" if summary["synthetic"] else "")
     header = ("Trial", "AUC", "SD, folds", "95% interval", "Accuracy", "Train AUC", "Replicas")
     print_table(title, header, rows)
+    _print_membership(summary)
     print_readers(summary)
     print(f"Report: {Path(workdir) / 'report.html'}")
+
+
+def _print_membership(summary: dict[str, Any]) -> None:
+    keys = "memorisation", "membership_auc", "membership_sensitivity"
+    trials = (trial for trial in summary["trials"] if "membership_auc" in trial)
+    if rows := [(trial["name"], *(_number(trial[key]) for key in keys)) for trial in trials]:
+        title = "Memorisation" + " on synthetic phantoms" * summary["synthetic"]
+        print_table(title, ("Trial", "Mean", "Membership AUC", "Found at 1% false positives"), rows)
 
 
 def print_estimates(estimates: Sequence[Forecast]) -> None:

@@ -65,10 +65,23 @@ def make_record(replica: Replica, outcome: Outcome, frozen: Weights) -> Record:
         else (stage.name, 0.0, 0.0)
         for stage in model.stages
     ]
-    held_out = table.iloc[replica.fold.test][["roi", "patient", "label"]].assign(
-        score=outcome.scores
-    )
+    left_out, trained_on = np.split(outcome.scores, [len(replica.fold.test)])
+    held_out = table.iloc[replica.fold.test][["roi", "patient", "label"]].assign(score=left_out)
+    if replica.studies_memorisation:
+        record["training_scores"] = _training_scores(replica, outcome, trained_on)
     return record | {"predictions": held_out.to_dict("list"), "rmsd": _columns("rmsd", changes)}
+
+
+def _training_scores(replica: Replica, outcome: Outcome, scores: np.ndarray) -> dict[str, Any]:
+    """The labels are as trained on. An ROI that the last epoch still miscalled was never learnt."""
+    rows, epochs = replica.fold.train, len(outcome.history)
+    last_wrong = np.zeros(len(rows)) if outcome.last_wrong is None else outcome.last_wrong[rows]
+    return {
+        "roi": replica.job.rois.table["roi"].iloc[rows].tolist(),
+        "label": replica.labels[rows].tolist(),
+        "score": scores.tolist(),
+        "learnt_epoch": [last + 1 if last < epochs else None for last in last_wrong.tolist()],
+    }
 
 
 def write_tables(workdir: Path, run: dict[str, Any], job: Job) -> None:
@@ -88,9 +101,23 @@ def write_tables(workdir: Path, run: dict[str, Any], job: Job) -> None:
         if table == "predictions" and run["ensemble"]:
             rows = pd.concat([rows, _averaged(rows, members)])
         write_table(rows, workdir / f"{table}.csv")
+    _write_training_scores(workdir, finished, members)
     held_out = ((fold.name, fold.test) for fold, _ in job.folds)
     write_table(census(job.rois, held_out), workdir / "data.csv")
     seal_tables(workdir)
+
+
+def _write_training_scores(
+    workdir: Path, finished: list[tuple[dict[str, Any], Record]], members: dict[str, list[str]]
+) -> None:
+    table = "training_scores"
+    if not (parts := [name | record[table] for name, record in finished if table in record]):
+        return
+    rows = pd.concat(pd.DataFrame(part).astype({"learnt_epoch": "Int32"}) for part in parts)
+    if members:
+        averaged = _averaged(rows.drop(columns="learnt_epoch"), members)
+        rows = pd.concat([rows, averaged])
+    write_table(rows, workdir / f"{table}.csv")
 
 
 def _write_inner_tables(workdir: Path, run: dict[str, Any]) -> dict[str, list[str]]:

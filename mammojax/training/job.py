@@ -1,8 +1,8 @@
 """A trial with all that it needs, and its replicas: one for each fold and seed."""
 
 import functools
-import itertools
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ from mammojax.config.trials import Trial
 from mammojax.data.corruption import flip_labels
 from mammojax.data.rois import Rois
 from mammojax.data.seen import Seen
-from mammojax.data.splits import Fold, inner_folds, training_subset
+from mammojax.data.splits import Fold, halves, inner_folds, training_subset, with_validation
 from mammojax.models.stages import Weights
 from mammojax.storage import digest
 from mammojax.training.covariates import Covariates, fit_scaling, read_covariates, scaled
@@ -29,7 +29,7 @@ class Job:
     trial: Trial
     rois: Rois
     recipe: Recipe
-    folds: list[tuple[Fold, np.ndarray]]  # each with its validation ROIs
+    folds: list[tuple[Fold, np.ndarray]]  # the first seed's, each with its validation ROIs
     pretrained: Weights  # what they lack is drawn
     weights_key: str  # their hash, or `random`
     seen: Seen = field(default_factory=Seen)  # by an earlier run that gave those weights
@@ -82,7 +82,7 @@ class Job:
     @functools.cached_property
     def replicas(self) -> list["Replica"]:
         settings, replicas = self.settings, []
-        for seed, (whole, validation) in itertools.product(range(settings.seeds), self.folds):
+        for seed, (whole, validation) in self._seeds_and_folds():
             fold = training_subset(self.rois, whole, settings.data.train_fraction, seed)
             replicas.append(Replica(self, fold, validation, seed))
             if count := settings.select.folds:
@@ -90,6 +90,13 @@ class Job:
                 for part, name in zip(inner, inner_names(count), strict=True):
                     replicas.append(Replica(self, part, validation, seed, name))
         return replicas
+
+    def _seeds_and_folds(self) -> Iterator[tuple[int, tuple[Fold, np.ndarray]]]:
+        rois, settings, seeds = self.rois, self.settings, range(self.settings.seeds)
+        if settings.split.kind != "halves":
+            return ((seed, fold) for seed in seeds for fold in self.folds)
+        pairs = enumerate(halves(rois, settings.split, seeds))
+        return ((s, fold) for s, pair in pairs for fold in with_validation(rois, pair, settings, s))
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ from mammojax.config.defaults import default_config
 from mammojax.data.patients import patient_groups
 from mammojax.data.pictures import Pictures
 from mammojax.data.rois import Rois, load_rois
-from mammojax.data.splits import make_folds, set_aside_validation
+from mammojax.data.splits import halves, make_folds, set_aside_validation
 from mammojax.errors import UserError
 from mammojax.study.provenance import report_data
 
@@ -175,3 +175,32 @@ def test_a_dozen_phantom_patients_split_in_every_way(kind, count):
     folds = folds_of(rois, kind=kind, folds=2)
     assert len(folds) == count
     assert all(map(len, set_aside_validation(rois, folds[0], 0.2, 0)))
+
+
+@settings(max_examples=40, deadline=None, database=None)
+@given(st.lists(st.tuples(st.integers(0, 15), st.integers(0, 1), st.integers(0, 60)), min_size=8))
+def test_halves_never_leak_and_refuse_only_the_impossible(rows):
+    patient, label, picture = np.array(rows).T
+    rois = rois_of(patient.astype(str), label, picture.astype(str).tolist())
+    _, group = connected_components((patient == patient[:, None]) | (picture == picture[:, None]))
+    if min(len(set(group[label == c])) for c in (0, 1)) < 2:
+        with pytest.raises(UserError, match="Too few"):
+            folds_of(rois, kind="halves")
+        return
+    for first, second in halves(rois, default_config().split, range(3)):
+        assert (first.train.tolist(), first.test.tolist()) == (
+            list(second.test),
+            list(second.train),
+        )
+        one, other = set(group[first.train]), set(group[first.test])
+        assert not one & other
+        assert len(first.train) + len(first.test) == len(rows)
+        assert abs(len(one) - len(other)) <= 1
+        assert set(label[first.train]) == set(label[first.test]) == {0, 1}
+
+
+def test_halves_tie_no_two_patients_together_whatever_their_size():
+    patients = np.repeat(range(20), np.arange(20) + 1)
+    rois, split = rois_of(patients.astype(str), patients % 2), default_config().split
+    sides = [np.isin(range(20), patients[f.test]) for f, _ in halves(rois, split, range(200))]
+    assert np.abs(np.corrcoef(np.transpose(sides)) - np.eye(20)).max() < 0.4
