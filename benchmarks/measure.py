@@ -20,6 +20,7 @@ _ALLOCATOR = {
     "MALLOC_ARENA_MAX": "1",
     "MALLOC_TRIM_THRESHOLD_": str(2**40),
 }
+_LONG_ENOUGH = 3.0  # seconds
 
 
 class Process(NamedTuple):
@@ -35,14 +36,19 @@ def restart_with_allocator_settings(module: str) -> None:
 
 
 def in_turn(sides: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, float]:
-    """Median seconds of each side, alternating after two warm-ups. A side waits for its result."""
+    """Median seconds of each side, in turn. A side waits for its result.
+
+    One turn warms up. The others end early once every side has been timed for `_LONG_ENOUGH`.
+    """
     times: dict[str, list[float]] = {name: [] for name in sides}
-    for _ in range(2 + repeats):
+    for _ in range(1 + repeats):
         for name, side in sides.items():
             start = time.perf_counter()
             side()
             times[name].append(time.perf_counter() - start)
-    return {name: statistics.median(seconds[2:]) for name, seconds in times.items()}
+        if all(sum(seconds[1:]) >= _LONG_ENOUGH for seconds in times.values()):
+            break
+    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
 
 
 def python(arguments: Sequence[object], peer: bool = False, **environment: str) -> Process:

@@ -1,14 +1,15 @@
 """Images per second of each network, forward and training, beside PyTorch's.
 
-    python -m benchmarks.networks [NAME ...] [--size 128] [--batch 32] [--precision bfloat16]
+    python -m benchmarks.networks [NAME ...] [--size 64 80 128] [--batch 32] [--precision bfloat16]
 
 Ours are the product's own code paths: filling a bank through all frozen stages, and training steps
 at C0 from pixels. Weights are random, dense layers are replaced, and both sides share the process
-and its allocator settings.
+and its allocator settings. Beside training, the forward pass is timed at the largest size only.
 """
 
 import argparse
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import product
 
 import jax
 import numpy as np
@@ -43,6 +44,7 @@ FAMILIES = (
     "timm/efficientnet_b0.ra_in1k",
     "google/vit-base-patch16-224",
 )
+WORKS = ("forward", "training")
 Side = Callable[[], object]
 
 
@@ -85,8 +87,8 @@ def our_training(settings: dict[str, object]) -> Side:
     return steps
 
 
-def torch_sides(name: str, options: argparse.Namespace, images: int) -> tuple[Side, Side]:
-    device, size = "cuda" if ON_GPU else "cpu", options.size
+def torch_sides(name: str, size: int, options: argparse.Namespace, images: int) -> list[Side]:
+    device = "cuda" if ON_GPU else "cpu"
     network = peers.network(name, size).to(device, memory_format=torch.channels_last)
     # Our bank ends before the head, so dense heads stay out of the forward pass here too.
     trunk = network[0] if name.startswith(("alexnet", "vgg")) else network
@@ -113,45 +115,44 @@ def torch_sides(name: str, options: argparse.Namespace, images: int) -> tuple[Si
             adam.step()
         return loss.item()
 
-    return forward, training
+    return [forward, training]
+
+
+def row(name: str, size: int, options: argparse.Namespace) -> Iterator[str]:
+    images = 4000 if ON_GPU else 2 * chunk_size(size)
+    settings = {"model.name": name, "data.size": size}
+    settings |= {"train.batch_size": options.batch, "train.precision": options.precision}
+    peer = dict(zip(WORKS, torch_sides(name, size, options, images), strict=True))
+    yield f"{name}, {size} px"
+    for work in options.only:
+        if work == "forward" and size != max(options.size) and "training" in options.only:
+            yield from [""] * 4
+            continue
+        count, passes = (images, 1) if work == "forward" else (STEPS * options.batch, 3)
+        ours = our_forward(settings, images) if work == "forward" else our_training(settings)
+        we, they = in_turn({"ours": ours, "peer": peer[work]}, options.repeats).values()
+        share = share_of_peak(settings, count / we, passes)
+        yield from (f"{count / we:.1f}", f"{share:.0%}", f"{count / they:.1f}", f"{they / we:.2f}")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", default=[*ARCHITECTURES, *FAMILIES])
-    parser.add_argument("--size", type=int, default=128)
+    parser.add_argument("--size", type=int, nargs="+", default=[64, 80, 128])
     parser.add_argument("--batch", type=int, default=32)
     parser.add_argument("--precision", default="float32")
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=3, help="at most; long turns get fewer")
     parser.add_argument("--compile", action="store_true", help="give the peer torch.compile")
-    parser.add_argument("--only", choices=("forward", "training"))
+    parser.add_argument("--only", choices=WORKS, nargs=1, default=WORKS)
     options = parser.parse_args()
     console.quiet = True
     torch.backends.cudnn.benchmark = True
     torch.backends.cudnn.allow_tf32 = False  # float32 means float32 on both sides
-    images = 4000 if ON_GPU else 2 * chunk_size(options.size)
-    print(f"{machine()}\n{options.size} px, batch {options.batch}, {options.precision}; images/s")
-    works = [options.only] if options.only else ["forward", "training"]
-    header = "".join(f" {work.capitalize()} | Of peak | PyTorch | Ratio |" for work in works)
-    print(f"| Network |{header}\n" + "|---" * (1 + 4 * len(works)) + "|")
-    for name in options.names:
-        settings = {"model.name": name, "data.size": options.size}
-        settings |= {"train.batch_size": options.batch, "train.precision": options.precision}
-        peer = dict(zip(("forward", "training"), torch_sides(name, options, images), strict=True))
-        cells = [name]
-        for work in works:
-            count, passes = (images, 1) if work == "forward" else (STEPS * options.batch, 3)
-            ours = our_forward(settings, images) if work == "forward" else our_training(settings)
-            we, they = in_turn({"ours": ours, "peer": peer[work]}, options.repeats).values()
-            share = share_of_peak(settings, count / we, passes)
-            cells += [
-                f"{count / we:.1f}",
-                f"{share:.0%}",
-                f"{count / they:.1f}",
-                f"{they / we:.2f}",
-            ]
-        print(f"| {' | '.join(cells)} |", flush=True)
-        del ours, peer
+    print(f"{machine()}\nBatch {options.batch}, {options.precision}; images/s")
+    header = "".join(f" {work.capitalize()} | Of peak | PyTorch | Ratio |" for work in options.only)
+    print(f"| Network |{header}\n" + "|---" * (1 + 4 * len(options.only)) + "|")
+    for name, size in product(options.names, options.size):
+        print(f"| {' | '.join(row(name, size, options))} |", flush=True)
         release_freed_memory()
 
 

@@ -1,14 +1,18 @@
 """The rewrites against `lax`, in values and gradients."""
 
+import itertools
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from numpy.lib.stride_tricks import sliding_window_view
 
 from mammojax.models.ops.backend import compile_network, plain_operations
-from mammojax.models.ops.convolution import convolve
+from mammojax.models.ops.convolution import convolve, mix_channels
 from mammojax.models.ops.pooling import CEIL, average_pool, max_pool
 from mammojax.models.ops.response_norm import local_response_norm
+from mammojax.models.ops.winograd import best_tile, winograd_convolve
 
 
 def normal(*shape):
@@ -34,6 +38,7 @@ def assert_rewrite_equals_plain(function, *arguments):
         (8, 8, 6, 3, 1, 1, 1),
         (13, 7, 6, 3, 1, 1, 1),
         (9, 14, 4, 5, 1, 2, 2),
+        (29, 30, 2, 3, 1, 1, 1),
         (2, 2, 6, 5, 1, 2, 1),
         (1, 1, 6, 3, 1, 1, 1),
         (7, 8, 6, 1, 1, 0, 1),
@@ -46,6 +51,23 @@ def assert_rewrite_equals_plain(function, *arguments):
 def test_convolution(height, width, channels, size, stride, padding, groups):
     x, kernel = normal(height, width, 8, channels), normal(size, size, channels // groups, 10)
     assert_rewrite_equals_plain(lambda x, k: convolve(x, k, stride, padding), x, kernel)
+
+
+@pytest.mark.parametrize(("size", "tile"), [(3, 2), (3, 3), (3, 5), (3, 6), (5, 3)])
+def test_winograd_with_any_tile(size, tile):
+    x, kernel = normal(7, 5, 2, 3), normal(size, size, 3, 4)
+    ours = compile_network(lambda x, k: winograd_convolve(x, k, tile))(x, kernel)
+    windows = sliding_window_view(np.pad(x, [(size // 2,)] * 2 + [(0,)] * 2), (size, size), (0, 1))
+    np.testing.assert_allclose(ours, np.einsum("hwncij,ijck->hwnk", windows, kernel), atol=1e-4)
+
+
+def test_tiles_fit_the_map_unless_the_batch_is_too_small_to_pay_for_them():
+    assert [best_tile(side, side, 32, 3) for side in (1, 3, 5, 10, 12, 32)] == [0, 3, 5, 5, 6, 4]
+    assert best_tile(3, 3, 1, 3) == 0
+
+
+def test_a_dense_layer_that_is_far_larger_than_its_batch():
+    assert_rewrite_equals_plain(mix_channels, normal(2, 40), normal(40, 30))
 
 
 @pytest.mark.parametrize(
@@ -79,6 +101,7 @@ def test_local_response_norm_follows_its_formula_in_values_and_gradients():
 
     x = 100 * normal(9)
     with jax.default_matmul_precision("highest"):
-        for transform in (jax.jit, jax.jacrev):
-            ours = transform(local_response_norm)(x)
+        for plain, transform in itertools.product((False, True), (jax.jit, jax.jacrev)):
+            with plain_operations(plain):
+                ours = transform(local_response_norm)(x)
             np.testing.assert_allclose(ours, transform(formula)(x), rtol=1e-4, atol=1e-6)

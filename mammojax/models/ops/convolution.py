@@ -8,11 +8,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from mammojax.models.ops.backend import on_cpu, plain_operations, use_cpu_rewrites
 from mammojax.models.ops.depthwise import depthwise_convolve
-from mammojax.models.ops.products import product
-from mammojax.models.ops.winograd import tile_count, winograd_convolve
+from mammojax.models.ops.products import product, product_of_columns
+from mammojax.models.ops.winograd import best_tile, winograd_convolve
 
-# With fewer tiles than this, transforming the kernel costs more than Winograd saves.
-_FEWEST_TILES = 16
 # cuDNN spares a larger map the copy into patches, but has to be tuned for each layer.
 _LARGEST_COPIED_MAP = 16 * 16
 
@@ -37,6 +35,9 @@ def convolve(
             dimension_numbers=("HWNC", "HWIO", "HWNC"),
             feature_group_count=groups,
         )
+    if on_cpu() and size == 2 * padding + 1 and (idle := padding + 1 - max(height, width)) > 0:
+        # On so small a map, the kernel's rim only ever meets padding.
+        return convolve(x, kernel[idle:-idle, idle:-idle], stride, padding - idle)
     if depthwise:
         return depthwise_convolve(x, kernel[:, :, 0], stride, padding)
     if groups > 1:
@@ -47,13 +48,14 @@ def convolve(
         and size in (3, 5)
         and (stride, padding) == (1, size // 2)
         and channels > 1
-        and min(height, width) > 2
-        and tile_count(height) * tile_count(width) * batch >= _FEWEST_TILES
         and x.dtype == jnp.float32  # the transforms amplify bfloat16's rounding too much
+        and (tile := best_tile(height, width, batch, size))
     ):
-        return winograd_convolve(x, kernel)
+        return winograd_convolve(x, kernel, tile)
     padded = jnp.pad(x, [(padding, padding)] * 2 + [(0, 0)] * 2)
     kernel = kernel.reshape(-1, kernel.shape[-1])
+    if channels == 1 and on_cpu():
+        return product_of_columns(_grey_patches(padded, size, stride), kernel)
     if channels == 1:
         return jnp.einsum("phwn,pk->hwnk", _grey_patches(padded, size, stride), kernel)
     return mix_channels(_patches(padded, size, stride), kernel)
