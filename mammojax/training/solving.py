@@ -28,6 +28,14 @@ Features = Float[np.ndarray, "roi view feature"]
 
 def solve(replica: Replica, training: Features, held_out: Features) -> Outcome:
     """The two sets of features differ only where pixels are corrupted."""
+    from threadpoolctl import threadpool_limits
+
+    # BLAS's threads spin while they wait for each other: on a busy machine, for 70 times as long.
+    with threadpool_limits(1, "blas"):
+        return _solve(replica, training, held_out)
+
+
+def _solve(replica: Replica, training: Features, held_out: Features) -> Outcome:
     rows, labels = replica.fold.train, replica.labels[replica.fold.train]
     trained, tested = (
         _inputs(replica, training, rows),
