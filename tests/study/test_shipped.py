@@ -11,6 +11,7 @@ from mammojax.config.trials import expand_trials
 from mammojax.models.architectures import ARCHITECTURES
 from mammojax.models.weights.conversion import pretrained_shapes
 from mammojax.models.weights.initial import random_weights
+from mammojax.study.jobs import with_sweep
 from mammojax.training.model import build_model
 from mammojax.training.planner import make_plan
 from tests import tiny
@@ -50,6 +51,23 @@ def test_every_trial_has_a_model_and_a_plan_on_its_real_network(file):
     for trial in expand_trials(load_config(file, {"plan.memory_gb": 24})):
         model = build_model(trial.settings, ARCHITECTURES[trial.settings.model.name].size)
         assert make_plan(model, trial.settings, rois=1696, replicas=1).bytes <= 24e9
+
+
+@pytest.mark.parametrize(
+    ("file", "changes", "solved"),
+    [
+        ("quickstart.py", {"seeds": 1, "data.size": 32, "train.targets": "margins"}, True),
+        ("quickstart.py", {"train.epochs": 2}, False),
+        ("quickstart.py", {"model.name": "googlenet"}, False),
+        ("quickstart.py", {"model.freeze": "layer3"}, False),
+        ("quickstart.py", {"augment.online": True}, False),
+        ("quickstart.py:steps", {}, False),
+    ],
+)
+def test_the_quickstart_solves_its_head_unless_told_how_to_train(file, changes, solved):
+    (trial,) = expand_trials(with_sweep(load_config(f"configs/{file}", changes)))
+    assert (trial.name, trial.settings.train.solve) == ("quickstart", solved)
+    assert trial.settings.model.tap == "layer3" * solved
 
 
 @pytest.mark.parametrize("file", STUDIES)
