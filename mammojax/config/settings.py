@@ -98,6 +98,8 @@ class TrainSettings:
     stage_decay: float = _within(1.0, 0, 10)
     # Or `cosine`: one epoch up to the rate, then down to 0 at the end.
     schedule: Literal["constant", "cosine"] = "constant"
+    # End with the mean of the weights after this epoch and after each later one.
+    average_from: int | None = _within(None, 1, 100_000)
     # Or `generalised`, which gives up on labels that look wrong, or your own function.
     loss: str | Callable[..., Any] = field(default="cross_entropy", metadata=_OWN_CODE)
     # Manifest columns that soften the training labels, such as `assessment`. Never inputs.

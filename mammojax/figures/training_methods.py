@@ -40,6 +40,7 @@ _OPTIONS: dict[str, Callable[[Settings], Any]] = {
     "a learning rate that rose over one epoch and fell to 0 along a cosine": lambda s: (
         s.train.schedule == "cosine"
     ),
+    "its final weights averaged over the epochs from epoch {} on": lambda s: s.train.average_from,
     "a share of {} of the training patients, drawn for each seed": lambda s: (
         s.data.train_fraction % 1
     ),

@@ -69,7 +69,7 @@ class Group:
             Shared(frozen, banks[0]),
             Shared(frozen, banks[-1]),
             max(replica.steps_per_epoch for replica in self.replicas),
-            any(len(replica.validation) for replica in self.replicas),
+            any(len(r.validation) or r.settings.train.average_from for r in self.replicas),
         )
 
 

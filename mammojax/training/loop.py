@@ -27,7 +27,7 @@ from mammojax.training.recipe import Recipe
 from mammojax.training.scoring import mean_probability, score_step
 from mammojax.training.stack import compiled, deal, run_steps, stack, unstack
 from mammojax.training.step import Call, Shared, State, initial_state, train_step
-from mammojax.training.stopping import Epoch, best_epoch, stop_reason
+from mammojax.training.stopping import Epoch, best_epoch, latest_share, stop_reason
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class Setup:
     training: Shared
     held_out: Shared  # differs from `training` only where pixels are corrupted
     steps_per_epoch: int  # of the largest fold, so that a `scan` compiles once
-    validating: bool
+    keeps_best: bool  # whether any replica's final weights may be other than its last
     call: Call | None = None  # stands in for `compiled(plan)` in steps
 
 
@@ -50,7 +50,7 @@ class Progress:
 
     replica: Replica
     state: State
-    best: Weights  # after the epoch of the best validation AUC; empty unless the group validates
+    best: Weights  # its final weights if it stopped now; empty unless the group `keeps_best`
     history: list[Epoch] = field(default_factory=list)
     last_wrong: np.ndarray = field(init=False)  # the last epoch that miscalled each ROI, or 0
 
@@ -158,7 +158,7 @@ def _start(setup: Setup, replicas: Sequence[Replica], advance: Advance) -> list[
         )
     states = unstack(initial_state(recipe, state, compiled(plan)), len(replicas))
     return [
-        Progress(replica, own, own.weights if setup.validating else {})
+        Progress(replica, own, own.weights if setup.keeps_best else {})
         for replica, own in zip(replicas, states, strict=True)
     ]
 
@@ -172,16 +172,14 @@ def _train(
         del each.state, each.best  # they are in the stack meanwhile
     while True:
         state, results = _epoch(setup, running, state, advance)
-        improved = np.zeros(setup.plan.stack, bool)
+        shares = np.zeros(setup.plan.stack, np.float32)
         for place, (each, result) in enumerate(zip(running, results, strict=True)):
             each.history.append(result)
-            improved[place] = best_epoch(each.history, each.replica.settings.train) == len(
-                each.history
-            )
+            shares[place] = latest_share(each.history, each.replica.settings.train)
             if journal:
                 journal.log(each)
-        if setup.validating and improved.any():
-            best = _choose(improved, state.weights, best)
+        if setup.keeps_best and shares.any():
+            best = _blend(shares, state.weights, best)
         if any(each.stop_reason for each in running) or (journal and journal.due()):
             break
     for each, own in zip(running, unstack((state, best), len(running)), strict=True):
@@ -275,5 +273,10 @@ def _stacked(setup: Setup, batches: Sequence[Batch]) -> Batch:
 
 @jax.jit
 @jax.vmap
-def _choose(chosen: Any, new: Weights, old: Weights) -> Weights:
-    return {path: jnp.where(chosen, new[path], old[path]) for path in new}
+def _blend(share: Any, new: Weights, old: Weights) -> Weights:
+    """A share of 0 or 1 gives that side exactly, even if the other has overflowed."""
+
+    def blend(new: jax.Array, old: jax.Array) -> jax.Array:
+        return jnp.where(share == 0, old, jnp.where(share == 1, new, old + share * (new - old)))
+
+    return {path: blend(new[path], old[path]) for path in new}

@@ -65,6 +65,11 @@ def make_recipe(settings: Settings, model: Model) -> Recipe:
         augmentations.append(Code(other, f"other_scanner {strength}"))
     if augment.function is not None:
         augmentations.append(_augmentation(augment.function, model.size))
+    if train.average_from and train.stop == "early":
+        raise UserError(
+            "train.stop=early keeps one epoch's weights, and train.average_from the mean of "
+            "several. Set train.stop to never or plateau, or unset train.average_from."
+        )
     if train.solve:
         _check_solvable(settings, model, bool(augmentations))
     trained = model.changing.keys() - model.statistics(model.changing).keys()

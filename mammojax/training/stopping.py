@@ -1,4 +1,4 @@
-"""When a replica stops. Neither rule sees a held-out ROI."""
+"""When a replica stops, and which epochs' weights it ends with. No rule sees a held-out ROI."""
 
 import math
 from collections.abc import Sequence
@@ -36,6 +36,13 @@ def best_epoch(history: Sequence[Epoch], train: TrainSettings) -> int:
     """The epoch whose weights count, from 1: the last, or that of the best validation AUC."""
     aucs = np.array([each.val_auc for each in history]) if train.stop == "early" else None
     return len(history) if aucs is None or np.isnan(aucs).all() else int(np.nanargmax(aucs)) + 1
+
+
+def latest_share(history: Sequence[Epoch], train: TrainSettings) -> float:
+    """The share of the latest epoch's weights in the final ones. The rest is what those were."""
+    if train.average_from:
+        return 1 / max(len(history) - train.average_from + 1, 1)
+    return float(best_epoch(history, train) == len(history))
 
 
 def on_plateau(aucs: Sequence[float], patience: int) -> bool:

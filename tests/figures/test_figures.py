@@ -149,6 +149,7 @@ def test_the_methods_name_every_choice_of_training():
         "train.weight_decay": 0.05,
         "train.clip_norm": 2.0,
         "train.stage_decay": 0.0,
+        "train.average_from": 7,
         "model.head": "own:Attention",
         "augment.function": "own:blur",
         "augment.online": True,
@@ -159,6 +160,7 @@ def test_the_methods_name_every_choice_of_training():
         "decay of 0.05",
         "norm of 2.0",
         "by 0.0 for",
+        "from epoch 7",
         "Attention",
         "flip and then",
     ):

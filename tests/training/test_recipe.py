@@ -102,3 +102,17 @@ def test_each_recipe_changes_training_and_is_the_same_in_a_stack_as_alone():
         np.testing.assert_allclose(stacked[key].scores, alone.scores, atol=1e-5)
     heads = {o.weights["head/logits/bias"].tobytes() for key, o in stacked.items() if key[1] == "0"}
     assert len(heads) == len(changes)
+
+
+def test_averaged_weights_are_the_mean_of_those_that_shorter_runs_end_with():
+    sweep = [{"name": str(epochs), "train.epochs": epochs} for epochs in (2, 3, 4)]
+    sweep += [{"name": f"from {n}", "train.epochs": 4, "train.average_from": n} for n in (2, 9)]
+    outcomes = tiny.train(tiny.config(sweep, seeds=1, model__freeze="first"))
+    weights = {name: o.weights for (name, fold, _), o in outcomes.items() if fold == "0"}
+    assert any(path.endswith("variance") for path in weights["4"])
+    for path, last in weights["4"].items():
+        mean = np.mean([weights[epochs][path] for epochs in "234"], axis=0)
+        np.testing.assert_allclose(weights["from 2"][path], mean, rtol=1e-5, atol=1e-6)
+        np.testing.assert_array_equal(weights["from 9"][path], last)
+    with pytest.raises(UserError, match="Set train.stop to never"):
+        tiny.job(train__average_from=2, train__stop="early")
