@@ -31,7 +31,7 @@ def get_config(earlier: str = "") -> ConfigDict:
     config.checkpoint.keep = "all"
     config.sweep = (
         {"name": "adapted", "model.weights": earlier},
-        {"name": "unadapted", "model.weights": earlier, "train.epochs": 0},
+        {"name": "unadapted", "model.weights": earlier, "train.epochs": 0, "train.solve": False},
         {"name": "local"},
     )
     return config

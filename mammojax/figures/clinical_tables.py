@@ -195,7 +195,8 @@ def adaptation(study: Study) -> Table | None:
 def _role(trial: TrialResult) -> str:
     if not trial.from_earlier_run:
         return "Trained here alone"
-    return "Adapted" if trial.settings.train.epochs else "Unadapted"
+    train = trial.settings.train
+    return "Adapted" if train.epochs or train.solve else "Unadapted"
 
 
 def shortcuts(study: Study) -> Table | None:

@@ -1,7 +1,8 @@
 """`train.solve`: a linear head with nothing to tune and nothing left to converge.
 
 It is a penalised logistic regression on standardised features, solved by Newton's method. Folds
-within the training patients choose the penalty.
+within the training patients choose the penalty. It draws the slopes towards 0, or towards those of
+the earlier run that `model.weights` names.
 """
 
 import numpy as np
@@ -50,8 +51,11 @@ def _solve(replica: Replica, training: Features, held_out: Features) -> Outcome:
     deviation = np.maximum(deviation, 0.1 * np.median(deviation) + 1e-12)
     deviation[training.shape[-1] :] = 1  # the covariates are standardised already
     x = (x - mean) / deviation
-    penalty = choose_penalty(x, targets, shares, _parts(replica))
-    line = fit_logistic(x, targets, shares, penalty)
+    prior = _earlier_line(replica, mean, deviation)
+    known = expit(x @ prior[:-1] + prior[-1])
+    left = targets - (known - np.average(known, weights=shares))
+    penalty = choose_penalty(x, left, shares, _parts(replica))
+    line = fit_logistic(x, targets, shares, penalty, prior[:-1])
 
     slopes, offset = line[:-1] / deviation, line[-1]
     weights: Weights = {
@@ -86,18 +90,22 @@ def choose_penalty(x: Rows, targets: np.ndarray, shares: np.ndarray, parts: np.n
     return float(_RIDGES[np.argmin(errors)] * prevalence * (1 - prevalence))
 
 
-def fit_logistic(x: Rows, targets: np.ndarray, shares: np.ndarray, penalty: float) -> np.ndarray:
-    """The slopes, then the offset, that minimise mean cross-entropy + penalty |slopes|² / 2."""
+def fit_logistic(
+    x: Rows, targets: np.ndarray, shares: np.ndarray, penalty: float, prior: np.ndarray | float = 0
+) -> np.ndarray:
+    """The slopes, then the offset, of least mean cross-entropy + penalty |slopes - prior|² / 2."""
     columns, shares = np.c_[x, np.ones(len(x))], shares / shares.sum()
     penalties, line = np.r_[np.full(x.shape[1], penalty), 1e-12], np.zeros(x.shape[1] + 1)
+    centre = np.r_[line[:-1] + prior, 0]
 
     def loss(line: np.ndarray) -> float:
         margins = columns @ line
-        return shares @ (np.logaddexp(0, margins) - targets * margins) + penalties @ line**2 / 2
+        fit = shares @ (np.logaddexp(0, margins) - targets * margins)
+        return fit + penalties @ (line - centre) ** 2 / 2
 
     while True:
         p = expit(columns @ line)
-        gradient = columns.T @ (shares * (p - targets)) + penalties * line
+        gradient = columns.T @ (shares * (p - targets)) + penalties * (line - centre)
         weighted = columns * np.sqrt(shares * p * (1 - p))[:, None]
         step = np.linalg.solve(weighted.T @ weighted + np.diag(penalties), gradient)
         if not gradient @ step > _TOLERANCE:  # twice what is left to gain
@@ -115,6 +123,15 @@ def _ridge_path(moments: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     variances, axes = np.linalg.eigh(covariance[:-1, :-1])
     slopes = axes @ ((axes.T @ covariance[:-1, -1])[:, None] / (variances[:, None] + _RIDGES))
     return slopes, means[-1] - means[:-1] @ slopes
+
+
+def _earlier_line(replica: Replica, mean: np.ndarray, deviation: np.ndarray) -> np.ndarray:
+    """An earlier run's head as slopes on the standardised features, and their offset; or zeros."""
+    earlier = replica.job.pretrained
+    if KERNEL not in earlier:
+        return np.zeros(len(mean) + 1)
+    slopes, offset = earlier[KERNEL] @ (-1.0, 1.0), earlier[BIAS] @ (-1.0, 1.0)
+    return np.r_[slopes * deviation, offset + mean @ slopes]
 
 
 def _inputs(replica: Replica, features: Features, rows: np.ndarray) -> Features:

@@ -114,5 +114,5 @@ def test_averaged_weights_are_the_mean_of_those_that_shorter_runs_end_with():
         mean = np.mean([weights[epochs][path] for epochs in "234"], axis=0)
         np.testing.assert_allclose(weights["from 2"][path], mean, rtol=1e-5, atol=1e-6)
         np.testing.assert_array_equal(weights["from 9"][path], last)
-    with pytest.raises(UserError, match="Set train.stop to never"):
+    with pytest.raises(UserError, match="to never or plateau"):
         tiny.job(train__average_from=2, train__stop="early")

@@ -98,7 +98,7 @@ def test_on_new_phantoms_the_peak_lies_on_the_mass_unless_the_weights_are_random
 
     def share_on_mass(name, changes):
         settings = {"seeds": 1, "split.kind": "holdout", "data.size": 128} | changes
-        run_study(load_config("configs/quickstart.py", settings), tmp_path / name)
+        run_study(load_config("configs/quickstart.py:steps", settings), tmp_path / name)
         maps = load_model(tmp_path / name).saliency(images)
         down, across = np.divmod(maps.reshape(len(maps), -1).argmax(axis=1), 128)
         share = np.mean(np.hypot((across + 0.5) / 128 - x, (down + 0.5) / 128 - y) <= radius)

@@ -1,5 +1,7 @@
 """`train.solve` and `train.targets`."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -8,7 +10,7 @@ from sklearn.model_selection import GridSearchCV, PredefinedSplit
 
 from mammojax import UserError
 from mammojax.training import solving
-from mammojax.training.solving import choose_penalty, fit_logistic, solve
+from mammojax.training.solving import BIAS, KERNEL, choose_penalty, fit_logistic, solve
 from mammojax.training.targets import soft_labels, target_cells
 from tests import stock, tiny
 
@@ -37,6 +39,22 @@ def test_the_penalty_is_that_of_a_grid_search_over_the_same_folds():
     expected = search.best_params_["alpha"] / 90 * LABELS.var()
     assert 0 < search.best_index_ < len(solving._RIDGES) - 1
     assert choose_penalty(X, LABELS, np.ones(120), parts) == pytest.approx(expected)
+
+
+def test_a_head_from_an_earlier_run_is_kept_where_few_rois_do_not_contradict_it():
+    job = tiny.job(train__solve=True, data__phantom_patients=20)
+    draw, labels = np.random.default_rng(2), job.rois.table["label"].to_numpy()
+    slopes = draw.normal(size=48)
+    slopes /= np.linalg.norm(slopes)
+    # Two Gaussians 4 apart, whose true log odds these weights give.
+    features = (5 + draw.normal(size=(40, 48)) + np.outer(4 * labels - 2, slopes))[:, None]
+    head = {KERNEL: np.outer(slopes, (-2, 2)), BIAS: np.array([0, -20 * slopes.sum()])}
+
+    def error(job):
+        found = solve(job.replicas[0], features, features).weights[KERNEL][:, 1]
+        return np.linalg.norm(found - 4 * slopes) / 4
+
+    assert error(replace(job, pretrained=head)) < 0.2 < 0.6 < error(job)
 
 
 def described(folder, **changes):
