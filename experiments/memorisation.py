@@ -36,7 +36,8 @@ def get_config(variant: str = "") -> ConfigDict:
     config = default_config()
     config.split.kind = "halves"
     config.model.batch_norm = True
-    config.model.head = nn.Dense(2)  # The usual head's dropout would slow memorising severalfold.
+    # The usual head without its dropout, which would take many more epochs to memorise through.
+    config.model.head = nn.Dense(2, kernel_init=nn.initializers.normal(0.01))
     config.train.stop = "never"
     config.train.schedule = "cosine"
     config.train.epochs = 32
