@@ -2,11 +2,12 @@
 
 from collections import deque
 
+import flax.linen as nn
 import numpy as np
 import pandas as pd
 import pytest
 
-from mammojax import load_model, load_results, run_study
+from mammojax import Network, load_model, load_results, run_study
 from mammojax.config.trials import expand_trials
 from mammojax.data.splits import Fold
 from mammojax.errors import UserError
@@ -129,18 +130,24 @@ def test_a_choice_across_seeds_is_refused(change):
         expand_trials(config(**change))
 
 
+class Pixels(nn.Module):
+    def __call__(self, x):
+        return (x.reshape(len(x), 1, 1, -1) - 128) / 64
+
+
 @pytest.mark.full
 def test_memorisation_agrees_with_retraining_without_each_patient(tmp_path):
-    """Rings look alike in all views. The class sets the middle, and the patient the rest."""
-    rng, patients = np.random.default_rng(0), 32
-    kinds, radius = np.arange(patients) % 2, np.hypot(*np.mgrid[-7.5:8, -7.5:8]).astype(int)
-    profiles = rng.uniform(0, 255, (patients, radius.max() + 1))
-    profiles[:, :4] = 255 * kinds[:, None]
-    labels = kinds ^ (np.arange(patients) < 4)
+    """Malignant pictures are brighter, but for four wrong labels and four of middle grey."""
+    patients = 40
+    labels = np.arange(patients) % 2
+    grey = 128 + (2 * labels - 1) * np.repeat([-30, 0, 30], [4, 4, patients - 8])
+    pictures = np.random.default_rng(0).normal(grey[:, None, None], 40, (patients, 16, 16))
     names = [f"p{number:02}" for number in range(patients)]
-    path = tiny.write_manifest(tmp_path / "data", profiles[:, radius], labels, names)
-    made = tiny.config(data__path=path, split__kind="halves", seeds=8, model__freeze="first")
-    made.train.update(epochs=150, learning_rate=0.02, batch_size=32, schedule="cosine")
+    path = tiny.write_manifest(tmp_path / "data", pictures, labels, names)
+    made = tiny.config(data__path=path, data__intensity="raw", split__kind="halves", seeds=16)
+    made.model.name = Network({"pixels": Pixels()})
+    made.model.head = nn.Sequential([nn.Dense(32), nn.relu, nn.Dense(2)])
+    made.train.update(epochs=120, learning_rate=0.02, batch_size=patients, schedule="cosine")
     run_study(made, tmp_path / "run")
     found = pd.read_csv(tmp_path / "run/memorisation.csv").sort_values("patient")["memorisation"]
 
@@ -152,12 +159,9 @@ def test_memorisation_agrees_with_retraining_without_each_patient(tmp_path):
         return np.concatenate([outcomes[each].scores > 0.5 for each in replicas]) == labels
 
     without = [Fold(str(row), np.delete(rows, row), rows[[row]]) for row in rows]
-    retrained = 1.0 * right([Fold("all", rows, rows)], 0) - right(without, 0)
-    print(
-        np.corrcoef(found, retrained)[0, 1],
-        np.abs(found - retrained).mean(),
-        found.values,
-        retrained,
-    )
-    assert np.corrcoef(found, retrained)[0, 1] > 0.8
-    assert np.abs(found - retrained).mean() < 0.15
+    everyone = [Fold("all", rows, rows)]
+    retrained = np.mean([1 * right(everyone, seed) - right(without, seed) for seed in range(3)], 0)
+    correlation, gap = np.corrcoef(found, retrained)[0, 1], np.abs(found - retrained).mean()
+    print(f"Correlation {correlation:.2f}, mean difference {gap:.2f}")
+    assert correlation > 0.8
+    assert gap < 0.1
