@@ -38,17 +38,18 @@ def restart_with_allocator_settings(module: str) -> None:
 def in_turn(sides: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, float]:
     """Median seconds of each side, in turn. A side waits for its result.
 
-    One turn warms up. The others end early once every side has been timed for `_LONG_ENOUGH`.
+    Two turns warm up: the heap still grows in the second. The others end early once
+    every side has been timed for `_LONG_ENOUGH`.
     """
     times: dict[str, list[float]] = {name: [] for name in sides}
-    for _ in range(1 + repeats):
+    for _ in range(2 + repeats):
         for name, side in sides.items():
             start = time.perf_counter()
             side()
             times[name].append(time.perf_counter() - start)
-        if all(sum(seconds[1:]) >= _LONG_ENOUGH for seconds in times.values()):
+        if all(sum(seconds[2:]) >= _LONG_ENOUGH for seconds in times.values()):
             break
-    return {name: statistics.median(seconds[1:]) for name, seconds in times.items()}
+    return {name: statistics.median(seconds[2:]) for name, seconds in times.items()}
 
 
 def python(arguments: Sequence[object], peer: bool = False, **environment: str) -> Process:

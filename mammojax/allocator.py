@@ -24,6 +24,7 @@ _OPTIONS = {
     -8: (1, 0),  # M_ARENA_MAX, which holds best if set before any thread starts
 }
 _handovers = 0  # how often `HeapThreads` may try another thread
+_users = 0  # of `reused_memory`, the last of which restores the settings
 
 
 def accelerator_expected() -> bool:
@@ -38,7 +39,7 @@ def reused_memory() -> Iterator[None]:
     XLA frees and maps its large buffers at every step, and the page faults cost more than the
     arithmetic.
     """
-    global _handovers
+    global _handovers, _users
     if _LIBC is None or accelerator_expected():
         yield
         return
@@ -55,12 +56,15 @@ def reused_memory() -> Iterator[None]:
     if start := _LIBC.malloc(size):
         _LIBC.madvise(ctypes.c_void_p(start - start % mmap.PAGESIZE), size, _MADV_HUGEPAGE)
         _LIBC.free(ctypes.c_void_p(start))
+    _users += 1
     try:
         yield
     finally:
-        for option, (_, default) in _OPTIONS.items():
-            _LIBC.mallopt(option, default)
-        _LIBC.malloc_trim(ctypes.c_size_t(0))
+        _users -= 1
+        if not _users:
+            for option, (_, default) in _OPTIONS.items():
+                _LIBC.mallopt(option, default)
+            _LIBC.malloc_trim(ctypes.c_size_t(0))
 
 
 class HeapThreads(ThreadPoolExecutor):

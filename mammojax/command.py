@@ -1,6 +1,8 @@
 """What every command does around its own work."""
 
 import argparse
+import atexit
+import gc
 import sys
 from collections.abc import Callable
 
@@ -10,6 +12,10 @@ from mammojax.storage import FULL_DISK
 
 def run_command(main: Callable[[], None]) -> None:
     """Calls `main`, and turns what the user can fix into one message with no traceback."""
+    # Imports and tracing make millions of lasting objects, which Python would search for cycles
+    # again and again, and once more on its way out.
+    gc.set_threshold(2000, 10, 100)
+    atexit.register(gc.freeze)
     try:
         main()
     except (UserError, OSError) as error:

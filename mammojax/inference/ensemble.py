@@ -1,6 +1,6 @@
 """The models of a workdir, with the preprocessing that they were trained with."""
 
-import functools
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,69 +14,18 @@ from mammojax.analysis.decisions import Rule
 from mammojax.analysis.study import Study
 from mammojax.config.loading import Config, as_config
 from mammojax.config.trials import ENSEMBLE
-from mammojax.data.screening import Summary, inputs_of_arrays
+from mammojax.data.screening import inputs_of_arrays
 from mammojax.data.seen import Seen, seen_by_any
 from mammojax.errors import UserError, unknown
-from mammojax.models.ops.backend import compile_network
-from mammojax.models.stages import Weights, pool_positions
+from mammojax.inference.members import Member, score_members
+from mammojax.models.stages import Weights
 from mammojax.results import load_results
 from mammojax.study.checkpoints import restore_weights
 from mammojax.study.own_code import stored_model
-from mammojax.study.stored import stored_trial
-from mammojax.terminal import Advance, progress
-from mammojax.training.covariates import Covariates, read_covariates, scaled
-from mammojax.training.features import infer, view_chunks
-from mammojax.training.model import Model
+from mammojax.study.stored import StoredTrial, stored_trial
+from mammojax.terminal import progress
+from mammojax.training.covariates import Covariates, read_covariates
 from mammojax.training.saliency import evidence, heat_map, saliency_stage
-from mammojax.training.scoring import mean_probability, score_stages
-
-
-@dataclass(frozen=True, eq=False)
-class Member:
-    """Some replicas of one trial."""
-
-    model: Model
-    frozen: Weights
-    replicas: list[Weights]
-    intensity: str
-    views: int
-    inputs: Summary | None  # what its training inputs were like
-    covariates: tuple[str, ...]
-
-    def score(self, pixels: np.ndarray, covariates: Covariates, advance: Advance) -> np.ndarray:
-        """For ROIs that are resized and scaled already. The prefix runs once for all replicas."""
-        model, step, margins, done = self.model, _compiled_scoring(self.model), [], 0
-        frozen = {path: self.frozen[path] for path in model.frozen_after(model.prefix)}
-        for chunk in view_chunks(pixels, self.views, model, advance):
-            x = infer(model.stages[: model.prefix], self.frozen, chunk)
-            rois = np.arange(done, done := done + x.shape[-2]) // self.views
-            columns = covariates.take(rois, axis=0, mode="clip")
-            margins.append([step(frozen, own, x, columns) for own in self.replicas])
-        by_view = np.concatenate(jax.device_get(margins), axis=1)[:, : len(pixels) * self.views]
-        return mean_probability(by_view, self.views).mean(axis=0)
-
-    def embed(self, pixels: np.ndarray, stage: str, advance: Advance) -> np.ndarray:
-        model, names = self.model, [each.name for each in self.model.stages[:-1]]
-        if stage and stage not in names:
-            raise unknown("stage", stage, names)
-        last = names.index(stage) + 1 if stage else len(names)
-        shared, parts = min(last, model.prefix), []
-        for chunk in view_chunks(pixels, self.views, model, advance):
-            x = infer(model.stages[:shared], self.frozen, chunk)
-            own = (infer(model.stages[shared:last], self.frozen | w, x) for w in self.replicas)
-            pooled = [pool_positions(y.astype(np.float32)) for y in (own if last > shared else [x])]
-            parts.append(np.concatenate(pooled, axis=1))
-        by_view = np.concatenate(parts)[: len(pixels) * self.views]
-        return by_view.reshape(len(pixels), self.views, -1).mean(axis=1)
-
-
-@functools.cache
-def _compiled_scoring(model: Model) -> Any:
-    def score(frozen: Weights, own: Weights, x: jax.Array, covariates: Any) -> jax.Array:
-        covariates = scaled(covariates, own) if covariates.size else None
-        return score_stages(model.stages[model.prefix :], frozen, own, x, covariates)
-
-    return compile_network(score)
 
 
 @dataclass(frozen=True, eq=False)
@@ -128,11 +77,7 @@ class Ensemble:
         return [read_covariates(table, member.covariates) for member in self.members]
 
     def score_inputs(self, inputs: Sequence[np.ndarray], covariates: Any = None) -> np.ndarray:
-        each = zip(
-            self.members, inputs, self.covariates_of(covariates, len(inputs[0])), strict=True
-        )
-        with progress("Scoring", sum(map(len, inputs))) as advance:
-            scores = [member.score(x, columns, advance) for member, x, columns in each]
+        scores = score_members(self.members, inputs, self.covariates_of(covariates, len(inputs[0])))
         return np.average(scores, axis=0, weights=[len(m.replicas) for m in self.members])
 
     def saliency_stages(self, name: str) -> list[int]:
@@ -153,7 +98,9 @@ class Ensemble:
 
     def _inputs(self, images: Iterable[np.ndarray]) -> list[np.ndarray]:
         forms = [(member.model.size, member.intensity) for member in self.members]
-        return inputs_of_arrays(images, forms, self.data["preparation"])
+        distinct = list(dict.fromkeys(forms))
+        inputs = inputs_of_arrays(images, distinct, self.data["preparation"])
+        return [inputs[distinct.index(form)] for form in forms]
 
 
 def load_model(
@@ -184,17 +131,31 @@ def load_model(
     members = [
         Member(
             stored_model(workdir, stored.entry, code),
-            jax.device_put(stored.frozen()),
+            frozen,
             [jax.device_put(restore_weights(path)) for path in stored.checkpoints.values()],
             stored.settings.data.intensity,
             stored.settings.eval.views,
             stored.entry.get("inputs"),
             stored.settings.model.covariates,
         )
-        for stored in trials
+        for stored, frozen in zip(trials, _frozen_weights(trials), strict=True)
     ]
     rule = study.rule_for_new_data(ENSEMBLE if whole else trials[0].entry["name"], fold)
     return Ensemble(members, results.config["data"], seen_by_any(t.seen for t in trials), rule)
+
+
+def _frozen_weights(trials: Sequence[StoredTrial]) -> list[Weights]:
+    """Each trial's. Equal values become one array, by which members know what they share."""
+    known: dict[str, list[jax.Array]] = defaultdict(list)
+
+    def shared(path: str, value: np.ndarray) -> jax.Array:
+        if (same := next((k for k in known[path] if np.array_equal(k, value)), None)) is None:
+            known[path].append(same := jax.device_put(value))
+        return same
+
+    distinct = {trial.frozen_checkpoint: trial for trial in trials}
+    read = {at: {p: shared(p, w) for p, w in t.frozen().items()} for at, t in distinct.items()}
+    return [read[trial.frozen_checkpoint] for trial in trials]
 
 
 def _ensemble_folds(study: Study, workdir: Path, fold: str | int | None) -> dict[Any, Any]:

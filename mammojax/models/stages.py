@@ -3,6 +3,7 @@
 Between stages, the batch is the second-last axis of every activation.
 """
 
+import ast
 import functools
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,7 @@ from jaxtyping import Float
 from mammojax.models.layers import MID_GREY, Unit, flatten
 from mammojax.models.mode import INFERENCE, Mode, path_of, supplied
 from mammojax.models.ops.backend import plain_operations
+from mammojax.models.traces import kept_trace
 
 # A flat pytree, by path: `inception_3a/5x5/kernel`. Values are JAX or NumPy arrays.
 Weights = dict[str, Any]
@@ -58,6 +60,12 @@ class Stage:
         modules = (self.code, weight) if self.code else (self.module, self.auxiliary)
         inputs = self.stock, self.reads_pixels, self.covariates
         return self.name, *modules, self.pooled, self.added_norms, *inputs
+
+    @property
+    def description(self) -> str:
+        """Text that determines what it computes, in any process. Empty for code of the user's."""
+        shipped = type(self.module).__module__.startswith("mammojax.")
+        return repr(self.identity) if shipped and not self.code else ""
 
     @property
     def side(self) -> "Stage":
@@ -123,6 +131,14 @@ def variables_of(stage: Stage, shape: Shape) -> Variables:
 
 @functools.cache
 def _variables(stage: Stage, shape: Shape) -> Variables:
+    if not stage.description:
+        return _traced_variables(stage, shape)
+    key = "variables", stage.description, shape
+    text = kept_trace(key, lambda: repr(tuple(_traced_variables(stage, shape))).encode())
+    return Variables(*ast.literal_eval(text.decode()))
+
+
+def _traced_variables(stage: Stage, shape: Shape) -> Variables:
     layers: dict[str, Shape] = {}
     plain = []
 

@@ -15,16 +15,19 @@ _DAMAGED = r"Error reading persistent compilation cache entry for '(\w+)'"
 
 
 @contextmanager
-def kept_compilations() -> Iterator[None]:
-    """Keeps compiled programs between runs, unless the user has a cache of their own for that."""
-    if jax.config.values["jax_compilation_cache_dir"]:
+def kept_compilations(quick_ones: bool = False) -> Iterator[None]:
+    """Keeps compiled programs between runs, unless the user has a cache of their own for that.
+
+    `quick_ones` also keeps those that compile in an instant, for work that is itself brief.
+    """
+    folder = cache_folder("compiled")
+    if jax.config.values["jax_compilation_cache_dir"] not in (None, "", str(folder)):
         yield
         return
-    folder = cache_folder("compiled")
     options = {
         "jax_compilation_cache_dir": str(folder),
         "jax_compilation_cache_max_size": 2**30,
-        "jax_persistent_cache_min_compile_time_secs": 0.1,
+        "jax_persistent_cache_min_compile_time_secs": 0.0 if quick_ones else 0.1,
     }
     before = {name: jax.config.values[name] for name in options}
     caught: list[warnings.WarningMessage] = []
