@@ -21,9 +21,9 @@ def held_out_scores(data: pd.DataFrame, trial: TrialResult) -> pd.DataFrame:
         )
         for fold in trial.folds
     )
-    if trial.halves is None:
+    if (halves := trial.folds[0].parts) is None:
         return cases
-    return cases.assign(fold=np.where(trial.halves[0, 0], *trial.spec["folds"]))
+    return cases.assign(fold=np.where(halves[0, 0], *trial.spec["folds"]))
 
 
 def audit_labels(data: pd.DataFrame, trial: TrialResult) -> pd.DataFrame:

@@ -21,7 +21,11 @@ _ROUNDING = 1e-20  # A smaller variance is 0.
 
 @dataclass(frozen=True)
 class HeldOut:
-    """The held-out cases of one fold, as each of a trial's seeds scored them."""
+    """The held-out cases of one fold, as each of a trial's seeds scored them.
+
+    Under `split.kind=halves`, the two replicas of a seed hold out every ROI between them. One
+    `HeldOut` then has all ROIs, each once, and `parts` tells which of the two scored which.
+    """
 
     name: str
     rows: np.ndarray  # [case] rows of data.csv
@@ -30,6 +34,7 @@ class HeldOut:
     seeds: np.ndarray  # [seed]
     scores: np.ndarray  # [seed, case]
     threshold: float = THRESHOLD
+    parts: np.ndarray | None = None  # [part, seed, case] masks
 
     @property
     def calls(self) -> np.ndarray:
@@ -38,10 +43,21 @@ class HeldOut:
 
     def where(self, keep: np.ndarray) -> "HeldOut":
         cases = self.rows[keep], self.positive[keep], self.patients[keep]
-        return HeldOut(self.name, *cases, self.seeds, self.scores[:, keep], self.threshold)
+        parts = None if self.parts is None else self.parts[..., keep]
+        return HeldOut(self.name, *cases, self.seeds, self.scores[:, keep], self.threshold, parts)
 
     def of_seeds(self, keep: np.ndarray | slice) -> "HeldOut":
-        return replace(self, seeds=self.seeds[keep], scores=self.scores[keep])
+        parts = None if self.parts is None else self.parts[:, keep]
+        return replace(self, seeds=self.seeds[keep], scores=self.scores[keep], parts=parts)
+
+    def by_replica(self) -> Iterator["HeldOut"]:
+        """Pieces in which each row of scores is one model's: each part's seeds in turn."""
+        if self.parts is None:
+            yield self
+            return
+        plain = replace(self, parts=None)
+        for part, row in np.ndindex(self.parts.shape[:2]):
+            yield plain.of_seeds(slice(row, row + 1)).where(self.parts[part, row])
 
     def scored_by(self, values: np.ndarray) -> "HeldOut":
         """The same cases, with each seed's scores taken from `values` [row of data.csv]."""
@@ -158,25 +174,24 @@ def _padded_difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 def estimate(folds: Sequence[HeldOut], statistic: Statistic) -> Estimate:
     """The mean of `statistic` over the replicas in which it is defined, fold by fold."""
-    return _mean_of([(fold, *statistic(fold)) for fold in folds])
+    return _mean_of([_terms(fold, statistic) for fold in folds])
 
 
-def within(parts: np.ndarray, statistic: Statistic) -> Statistic:
-    """For seeds that each have cases of their own: `statistic`'s mean over a seed's `parts`.
-
-    `parts` are masks, as [part, seed, case].
-    """
-
-    def terms(fold: HeldOut) -> tuple[np.ndarray, np.ndarray]:
-        values, errors = np.zeros(len(fold.seeds)), np.zeros(fold.scores.shape)
-        for part, row in np.ndindex(parts.shape[:2]):
-            cases = parts[part, row]
-            (value,), (shares,) = statistic(fold.of_seeds(slice(row, row + 1)).where(cases))
-            values[row] += value
-            errors[row, cases] += shares
-        return values / len(parts), errors / len(parts)
-
-    return terms
+def _terms(fold: HeldOut, statistic: Statistic) -> tuple[HeldOut, np.ndarray, np.ndarray]:
+    """A seed with several `parts` has their mean, and is dropped if none of them has a value."""
+    if fold.parts is None:
+        return fold, *statistic(fold)
+    values, errors = np.full(fold.parts.shape[:2], np.nan), np.zeros(fold.parts.shape)
+    for cell, replica in zip(np.ndindex(values.shape), fold.by_replica(), strict=True):
+        (values[cell],), (errors[cell][fold.parts[cell]],) = statistic(replica)
+    # A part of a small subgroup may have too few patients for an error. The others then serve.
+    counted, whole = ~np.isnan(values), ~np.isnan(values + errors.sum(axis=-1))
+    counted = whole if whole.any() else counted
+    if not (seeds := counted.any(axis=0)).any():
+        return fold, values[0], errors[0]
+    values[~counted], errors[~counted], counts = 0, 0, counted.sum(axis=0)[seeds]
+    means = values.sum(axis=0)[seeds] / counts, errors.sum(axis=0)[seeds] / counts[:, None]
+    return fold.of_seeds(seeds), *means
 
 
 def estimate_jointly(

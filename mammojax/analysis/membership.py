@@ -12,7 +12,7 @@ import numpy as np
 from jaxtyping import Float
 from scipy.special import logit
 
-from mammojax.analysis.intervals import UNDEFINED, Estimate, HeldOut, estimate, within
+from mammojax.analysis.intervals import UNDEFINED, Estimate, HeldOut, estimate
 from mammojax.analysis.metrics import auc_terms, specificity_at
 
 FALSE_POSITIVES = 0.01
@@ -40,16 +40,12 @@ def membership(left_out: HeldOut, trained_on: Scores) -> Membership:
     by_roi = log_likelihood_ratios(trained_on, left_out.scores)
     evidence = np.hstack([[np.bincount(patient, row) for row in side] for side in by_roi])
     member = np.repeat([True, False], len(patients))
-    cases = HeldOut(
-        "", np.arange(len(member)), member, np.tile(patients, 2), left_out.seeds, evidence
-    )
-    known = ~np.isnan(evidence)[None]
+    everyone = np.arange(len(member)), member, np.tile(patients, 2), left_out.seeds
+    cases = HeldOut("", *everyone, evidence, parts=~np.isnan(evidence)[None])
     # With the classes exchanged, the specificity is the share of members who are found.
     mirrored = replace(cases, positive=~member, scores=-evidence)
     found = partial(specificity_at, sensitivity=1 - FALSE_POSITIVES)
-    return Membership(
-        estimate([cases], within(known, auc_terms)), estimate([mirrored], within(known, found))
-    )
+    return Membership(estimate([cases], auc_terms), estimate([mirrored], found))
 
 
 def log_likelihood_ratios(trained_on: Scores, left_out: Scores) -> Float[np.ndarray, "2 seed roi"]:

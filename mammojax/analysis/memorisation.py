@@ -4,7 +4,7 @@ Each seed has two replicas: one trained on the ROI, and the other left it out. S
 independent, so they are the repeats behind each standard error.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -66,7 +66,7 @@ class Memorisation:
     def mean(self, values: Scores, among: Any = slice(None)) -> Estimate:
         """Of the known `values` of some ROIs, with patients and seeds as its sources of error."""
         values = values[:, among]
-        known, cases = ~np.isnan(values), self.left_out.where(among)
+        known, cases = ~np.isnan(values), replace(self.left_out, parts=None).where(among)
         cases = cases.of_seeds(counted := known.any(axis=1))
         values, counts = values[counted], known[counted].sum(axis=1, keepdims=True)
         means = np.nansum(values, axis=1, keepdims=True) / counts
@@ -89,7 +89,7 @@ class Memorisation:
 
 def memorisation_of(results: Results, trial: TrialResult) -> Memorisation | None:
     """None unless the trial has halves, and both replicas of some seed."""
-    if trial.halves is None or (table := results.training_scores) is None:
+    if not trial.halved or (table := results.training_scores) is None:
         return None
     (left_out,) = trial.folds
     rows = table[(table["trial"] == trial.name) & table["seed"].isin(left_out.seeds)]

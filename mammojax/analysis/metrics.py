@@ -75,7 +75,7 @@ def specificity_at(
 def roc_curve(folds: Sequence[HeldOut], points: int = 201) -> tuple[np.ndarray, np.ndarray]:
     """The replicas' ROC curves, averaged at each false-positive rate. NaN if there is none."""
     grid, curves = np.linspace(0, 1, points), []
-    for fold in (fold for fold in folds if fold.patients_in_rarer_class()):
+    for fold in filter(HeldOut.patients_in_rarer_class, _by_replica(folds)):
         for scores in fold.scores:
             thresholds = np.append(np.inf, np.unique(scores)[::-1])
             classes = np.sort(scores[~fold.positive]), np.sort(scores[fold.positive])
@@ -92,7 +92,11 @@ def roc_band(folds: Sequence[HeldOut], false_alarms: np.ndarray) -> np.ndarray:
     return np.transpose([point.interval() for point in points])
 
 
+def _by_replica(folds: Sequence[HeldOut]) -> list[HeldOut]:
+    return [piece for fold in folds for piece in fold.by_replica()]
+
+
 def replica_mean(folds: Sequence[HeldOut], measure: Callable[[HeldOut], np.ndarray]) -> float:
     """The mean of `measure` over the replicas in which it is defined, or NaN."""
-    values = np.concatenate([[], *map(measure, folds)])
+    values = np.concatenate([[], *map(measure, _by_replica(folds))])
     return np.nan if np.isnan(values).all() else float(np.nanmean(values))

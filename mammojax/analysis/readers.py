@@ -129,10 +129,10 @@ class Reading:
         return entry | {"p": differences["difference"].p_value()}
 
     def _specificity_at_the_readers_sensitivity(self) -> Estimate:
-        readers = {fold.name: fold for fold in self.reader}
-
         def statistic(fold: HeldOut) -> tuple[np.ndarray, np.ndarray]:
-            sensitivity, errors = metrics.sensitivity_terms(readers[fold.name])
+            call = self.reader[0].threshold
+            reader = replace(fold.scored_by(self.ratings.values), threshold=call)
+            sensitivity, errors = metrics.sensitivity_terms(reader)
             return metrics.specificity_at(fold, sensitivity[0], errors)
 
         return estimate(self.model, statistic)
@@ -156,4 +156,9 @@ def compare_with_reader(folds: Sequence[HeldOut], ratings: Ratings, sensitivity:
 
 
 def _percentiles(fold: HeldOut) -> np.ndarray:
-    return np.array([share_below(scores, scores) for scores in fold.scores])
+    """Of each score among those of its own replica."""
+    ranks = np.empty(fold.scores.shape)
+    for part in np.ones((1, *ranks.shape), bool) if fold.parts is None else fold.parts:
+        for row, scores, own in zip(ranks, fold.scores, part, strict=True):
+            row[own] = share_below(scores[own], scores[own])
+    return ranks

@@ -147,7 +147,7 @@ class Study:
         data for them is new to the rule too. A test set never has a say.
         """
         trial = self.named(name)
-        if fold is not None or (len(trial.folds) == 1 and trial.halves is None):
+        if fold is not None or (len(trial.folds) == 1 and not trial.halved):
             return self._inner_rule(name, trial.folds[0].name if fold is None else str(fold))
         if not trial.folds or any(t.settings.data.train_fraction < 1 for t in self.members(trial)):
             return unfitted_rule(self.options)

@@ -1,6 +1,7 @@
 """The AUC within subgroups of the manifest, and with the views of a lesion or patient pooled."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -129,8 +130,7 @@ def pooled(fold: HeldOut, units: np.ndarray) -> HeldOut:
     fold = fold.where(units[fold.rows] >= 0)
     _, first, unit = np.unique(units[fold.rows], return_index=True, return_inverse=True)
     scores = np.array([np.bincount(unit, row) for row in fold.scores]) / np.bincount(unit)
-    positive = np.bincount(unit, fold.positive) > 0
-    return HeldOut(fold.name, fold.rows[first], positive, fold.patients[first], fold.seeds, scores)
+    return replace(fold.where(first), positive=np.bincount(unit, fold.positive) > 0, scores=scores)
 
 
 def patient_parts(data: pd.DataFrame, count: int = 5) -> np.ndarray:

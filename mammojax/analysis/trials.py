@@ -11,7 +11,7 @@ import pandas as pd
 
 from mammojax.analysis.decisions import FIXED
 from mammojax.analysis.disclosure import printed_name
-from mammojax.analysis.intervals import Estimate, HeldOut, estimate, within
+from mammojax.analysis.intervals import Estimate, HeldOut, estimate
 from mammojax.analysis.metrics import auc_terms
 from mammojax.auc import auc
 from mammojax.config.code import own_name
@@ -25,11 +25,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 @dataclass(frozen=True, eq=False)
 class TrialResult:
-    """One trial's finished replicas. Those that diverged are only counted.
-
-    Under `split.kind=halves`, the two replicas of a seed hold out every ROI between them. `folds`
-    then has a single entry with all ROIs, and `halves` tells which of the two scored each.
-    """
+    """One trial's finished replicas. Those that diverged are only counted."""
 
     label: str  # The name, without any path.
     spec: dict[str, Any]  # Its entry in config.json.
@@ -41,7 +37,6 @@ class TrialResult:
     diverged: int = 0
     variant: str = ""  # What tells it from a trial of the same network, depth and corruption.
     threshold_origins: Sequence[str] = ()  # For each fold.
-    halves: np.ndarray | None = None  # Masks, as [half, seed, case].
 
     @property
     def name(self) -> str:
@@ -68,6 +63,11 @@ class TrialResult:
     @property
     def trained(self) -> bool:
         return bool(self.settings.train.epochs or self.settings.train.solve)
+
+    @property
+    def halved(self) -> bool:
+        """Whether it has results on halves. `folds` is then a single entry with every ROI."""
+        return any(fold.parts is not None for fold in self.folds)
 
     @property
     def single_model(self) -> bool:
@@ -106,17 +106,16 @@ class TrialResult:
 
     @cached_property
     def auc(self) -> Estimate:
-        halves = self.halves
-        return estimate(self.folds, auc_terms if halves is None else within(halves, auc_terms))
+        return estimate(self.folds, auc_terms)
 
     @cached_property
     def replica_aucs(self) -> pd.DataFrame:
         """The held-out AUC of each seed (rows) in each fold that has both classes (columns)."""
+        if self.halved:
+            (whole,), names = self.folds, self.spec["folds"]
+            areas = [auc(each.positive, each.scores) for each in whole.by_replica()]
+            return pd.DataFrame(np.reshape(areas, (len(names), -1)).T, whole.seeds, names)
         aucs = {f.name: pd.Series(auc(f.positive, f.scores), f.seeds) for f in self.folds}
-        if self.halves is not None:
-            (whole,), halves = self.folds, zip(self.spec["folds"], self.halves, strict=True)
-            values = {name: within(half[None], auc_terms)(whole)[0] for name, half in halves}
-            return pd.DataFrame(values, whole.seeds)
         return pd.DataFrame(aucs, dtype=float).dropna(axis="columns", how="all")
 
     @cached_property
@@ -140,8 +139,8 @@ def split_trials(results: Results) -> list[TrialResult]:
         own = (table.iloc[i.get(name, [])] for table, i in zip(tables, indices, strict=True))
         scores, replicas, history, rmsd = own
         label, settings = _without_paths(spec, results.config)
-        folds, halves = _folds(results.data, scores, spec["folds"], settings)
-        trial = TrialResult(label, spec, settings, folds, replicas, history, rmsd, halves=halves)
+        folds = _folds(results.data, scores, spec["folds"], settings)
+        trial = TrialResult(label, spec, settings, folds, replicas, history, rmsd)
         lost = int(failures.get(name, 0))
         trials.append(replace(trial, diverged=lost, threshold_origins=[FIXED] * len(folds)))
     return with_variants(trials)
@@ -171,29 +170,28 @@ def ensemble_of(results: Results, trials: Sequence[TrialResult]) -> TrialResult 
         return None
     first = next(trial for trial in trials if trial.name in results.config["ensemble"])
     replicas = scores[["fold", "seed"]].drop_duplicates().assign(best_epoch=0, train_auc=np.nan)
-    folds, halves = _folds(results.data, scores, first.spec["folds"], first.settings)
+    folds = _folds(results.data, scores, first.spec["folds"], first.settings)
     spec = first.spec | {"name": ENSEMBLE}
     empty = first.history[:0], first.rmsd[:0]
-    return TrialResult(ENSEMBLE, spec, first.settings, folds, replicas, *empty, halves=halves)
+    return TrialResult(ENSEMBLE, spec, first.settings, folds, replicas, *empty)
 
 
 def _folds(
     data: pd.DataFrame, predictions: pd.DataFrame, names: Sequence[str], settings: Settings
-) -> tuple[list[HeldOut], np.ndarray | None]:
-    """A trial's `folds` and `halves`."""
+) -> list[HeldOut]:
     predictions = predictions.assign(row=pd.Index(data["roi"]).get_indexer(predictions["roi"]))
     patients = pd.factorize(data["group"])[0]
     if settings.split.kind != "halves":
         by_fold = dict(list(predictions.groupby("fold")))
-        return [_held_out(name, by_fold[name], patients) for name in names if name in by_fold], None
+        return [_held_out(name, by_fold[name], patients) for name in names if name in by_fold]
     # A replica without its twin would upset the balance.
     pairs = predictions[predictions.groupby("seed")["row"].transform("size") == len(data)]
     if pairs.empty:
-        return [], None
+        return []
     whole = _held_out("+".join(names), pairs, patients)
     first = np.zeros(whole.scores.shape, bool)
     first[whole.seeds.searchsorted(pairs["seed"]), pairs["row"]] = pairs["fold"] == names[0]
-    return [whole], np.array([first, ~first])
+    return [replace(whole, parts=np.array([first, ~first]))]
 
 
 def _held_out(name: str, predictions: pd.DataFrame, patients: np.ndarray) -> HeldOut:

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from mammojax.analysis.disclosure import FEWEST_PATIENTS
 from mammojax.analysis.membership import FALSE_POSITIVES
 from mammojax.analysis.memorisation import Memorisation
 from mammojax.analysis.study import MOST_PLOTTED, Study
@@ -77,7 +78,7 @@ def memorisation_by_depth(study: Study) -> Plot | None:
         _dots(axes, values, key, "trial")
         axes.axvline(chance, **style.CHANCE)
         axes.set_xlabel(title)
-    panels[-1].xaxis.set_major_formatter(PercentFormatter(1))
+    panels[-1].xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     caption = (
         f"More of the network trains from top to bottom, and corrupted trials come last. {_MEANING}"
         f"{_TEST}Bars are 95% intervals, and dashed lines are chance."
@@ -99,6 +100,8 @@ def _subgroup_rows(study: Study, trials: list[TrialResult]) -> Iterator[dict[str
     columns = [("label", data["label"].map(dict(enumerate(CLASS_NAMES))))]
     for title, levels in columns + [each[:2] for each in study.subgroups.values()]:
         for level, rois in data.groupby(levels, observed=True):
+            if rois["group"].nunique() < FEWEST_PATIENTS:
+                continue  # Such a mean would be about single patients.
             where, members = {"column": title, "value": level, **counts(rois)}, rois.index
             for trial in trials:
                 each = study.memorisation[trial]
@@ -110,7 +113,8 @@ def _subgroup_rows(study: Study, trials: list[TrialResult]) -> Iterator[dict[str
 
 
 def memorisation_subgroups(study: Study) -> Table | None:
-    if not (trials := [trial for trial in study.memorisation if trial.trained]):
+    trials = [trial for trial in study.memorisation if trial.trained]
+    if not trials or (values := pd.DataFrame(_subgroup_rows(study, trials))).empty:
         return None
     texts = {"Column": plain("column"), "Value": plain("value")}
     texts |= {"Trial": plain("trial")} if len(trials) > 1 else {}
@@ -123,14 +127,13 @@ def memorisation_subgroups(study: Study) -> Table | None:
         f"{_MEANING}Consistency is the latter. All are means over ROIs, and the intervals are not "
         f"corrected for their number. {STAND_INS}"
     )
-    values = pd.DataFrame(_subgroup_rows(study, trials))
     return Table("Memorisation by subgroup", note, values, texts | numbers, len(texts), True)
 
 
 def memorisation_by_subgroup(study: Study) -> Plot | None:
-    if not (trial := study.freest):
+    trial = study.freest
+    if not trial or (rows := pd.DataFrame(_subgroup_rows(study, [trial]))).empty:
         return None
-    rows = pd.DataFrame(_subgroup_rows(study, [trial]))
     # Two stacks of panels, each as tall as its rows. The next panel joins the shorter stack.
     stacks: list[list[pd.DataFrame]] = [[], []]
 

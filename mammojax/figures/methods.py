@@ -16,8 +16,7 @@ _MEMORISATION = (
     "Zhang 2020). Membership was inferred by a likelihood-ratio test (Carlini et al. 2022): "
     "normal distributions were fitted to each ROI's log-odds when trained on and when left out, "
     "using only the replicas of other seeds, with variances shrunk towards their mean over ROIs. A "
-    "patient's log-likelihood ratios were summed. Measures other than a trial's own AUC took the "
-    "held-out scores of a seed's two replicas together."
+    "patient's log-likelihood ratios were summed."
 )
 
 

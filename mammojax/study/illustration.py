@@ -29,7 +29,7 @@ def illustrate(workdir: Path, jobs: Sequence[Job]) -> None:
     def explain(trial: TrialResult, cases: pd.DataFrame) -> tuple[dict[int, np.ndarray], str]:
         whole = trial.name == ENSEMBLE and study.ensemble
         first_seeds = {fold.name: int(fold.seeds[0]) for fold in trial.folds}
-        if trial.halves is not None:
+        if trial.halved:
             first_seeds = dict.fromkeys(trial.spec["folds"], *first_seeds.values())
         members = study.fold_members if whole else {fold: [trial.name] for fold in first_seeds}
         wanted = [

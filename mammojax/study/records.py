@@ -1,6 +1,7 @@
 """One record per finished replica, and the tables that are rebuilt from the records."""
 
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from mammojax.training.loop import Outcome
 from mammojax.training.rmsd import weight_change
 from mammojax.training.stopping import Epoch
 
+Finished = list[tuple[dict[str, Any], Record]]  # each with its trial, fold and seed
 _COLUMNS = {
     "predictions": ("roi", "patient", "label", "score"),
     "history": ("epoch", *Epoch._fields),
@@ -95,9 +97,7 @@ def write_tables(workdir: Path, run: dict[str, Any], job: Job) -> None:
     write_table(pd.DataFrame(replicas), workdir / "replicas.csv")
     members = _write_inner_tables(workdir, run)
     for table, columns in _COLUMNS.items():
-        parts = [pd.DataFrame(name | record[table]) for name, record in finished if table in record]
-        empty = pd.DataFrame(columns=["trial", "fold", "seed", *columns])
-        rows = pd.concat(parts) if parts else empty
+        rows = _joined(finished, table, columns)
         if table == "predictions" and run["ensemble"]:
             rows = pd.concat([rows, _averaged(rows, members)])
         write_table(rows, workdir / f"{table}.csv")
@@ -107,17 +107,26 @@ def write_tables(workdir: Path, run: dict[str, Any], job: Job) -> None:
     seal_tables(workdir)
 
 
+def _joined(finished: Finished, table: str, columns: Sequence[str]) -> pd.DataFrame:
+    """One of the records' tables, with each row's replica in front."""
+    cells: dict[str, list[Any]] = {name: [] for name in ("trial", "fold", "seed", *columns)}
+    for replica, record in finished:
+        own = record.get(table) or {name: [] for name in columns}
+        for name, values in cells.items():
+            values += [replica[name]] * len(own[columns[0]]) if name in replica else own[name]
+    return pd.DataFrame(cells)
+
+
 def _write_training_scores(
-    workdir: Path, finished: list[tuple[dict[str, Any], Record]], members: dict[str, list[str]]
+    workdir: Path, finished: Finished, members: dict[str, list[str]]
 ) -> None:
-    table = "training_scores"
-    if not (parts := [name | record[table] for name, record in finished if table in record]):
+    rows = _joined(finished, "training_scores", ("roi", "label", "score", "learnt_epoch"))
+    if rows.empty:
         return
-    rows = pd.concat(pd.DataFrame(part).astype({"learnt_epoch": "Int32"}) for part in parts)
+    rows = rows.astype({"learnt_epoch": "Int32"})
     if members:
-        averaged = _averaged(rows.drop(columns="learnt_epoch"), members)
-        rows = pd.concat([rows, averaged])
-    write_table(rows, workdir / f"{table}.csv")
+        rows = pd.concat([rows, _averaged(rows.drop(columns="learnt_epoch"), members)])
+    write_table(rows, workdir / "training_scores.csv")
 
 
 def _write_inner_tables(workdir: Path, run: dict[str, Any]) -> dict[str, list[str]]:

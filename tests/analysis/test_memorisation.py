@@ -10,7 +10,9 @@ from sklearn.metrics import roc_auc_score, roc_curve
 from mammojax.analysis.intervals import HeldOut
 from mammojax.analysis.membership import log_likelihood_ratios, membership
 from mammojax.analysis.memorisation import memorisation_table
+from mammojax.analysis.options import Options
 from mammojax.analysis.study import Study
+from mammojax.figures.tables import pooled_views, subgroups
 from mammojax.results import Results
 from tests.analysis.workdirs import make_data, make_spec
 
@@ -158,3 +160,17 @@ def test_the_intervals_hold_the_truth(seeds, gain):
     print(covered)
     assert (covered > 0.9).all()
     assert (covered[:3] < 0.995).all()
+
+
+def test_no_auc_compares_the_scores_of_one_replica_with_those_of_its_twin():
+    def aucs(results):
+        study = Study(results, Options(readers=("age",)))
+        tables = subgroups(study), pooled_views(study)
+        combined = study.readings[0][1].aucs["combined"]
+        return [*pd.concat(table.values["auc"] for table in tables), combined.value]
+
+    results = halved(patients=100)
+    before, first = aucs(results), results.predictions["fold"] == "0"
+    results.predictions.loc[first, "score"] /= 16
+    assert not np.isnan(before).any()
+    np.testing.assert_allclose(aucs(results), before)
