@@ -31,13 +31,13 @@ _RUN = {
 
 def enlarge(manifest: Path, count: int, folder: Path) -> Path:
     cases = read_manifest(manifest).to_dict("records")
-    lines = ["image,label,patient"]
+    lines = ["image,label,patient,split"]
     for number in range(count):
         copy, row = divmod(number, len(cases))
         case = cases[row]
         name = f"{number}{Path(case['image']).suffix}"
         shutil.copyfile(manifest.parent / case["image"], folder / name)
-        lines.append(f"{name},{case['label']},{case['patient']}-{copy}")
+        lines.append(f"{name},{case['label']},{case['patient']}-{copy},{case.get('split', '')}")
     (folder / "manifest.csv").write_text("\n".join(lines))
     return folder
 

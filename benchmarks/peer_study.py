@@ -27,13 +27,15 @@ def load_views(files: list[Path], size: int) -> Tensor:
     rois = nn.functional.interpolate(rois[:, None].to(DEVICE), size, mode="bilinear")
     low, high = rois.amin((2, 3), keepdim=True), rois.amax((2, 3), keepdim=True)
     rois = (rois - low) * (255 / (high - low))
-    views = [each.rot90(turns, (2, 3)) for each in (rois, rois.flip(3)) for turns in range(4)]
-    for _ in range(2):
+    views = rois.new_empty(len(rois), VIEWS, 1, size, size)
+    for view in range(8):
+        views[:, view] = (rois.flip(3) if view >= 4 else rois).rot90(view % 4, (2, 3))
+    for view in range(8, VIEWS):
         crops = torch.eye(2, 3).repeat(len(rois), 1, 1) * 7 / 8
         crops[..., 2] = (torch.rand(len(rois), 2) - 0.5) / 4
         grid = nn.functional.affine_grid(crops.to(DEVICE), rois.shape, align_corners=False)
-        views.append(nn.functional.grid_sample(rois, grid, align_corners=False))
-    return torch.stack(views, dim=1).flatten(0, 1)
+        views[:, view] = nn.functional.grid_sample(rois, grid, align_corners=False)
+    return views.flatten(0, 1)
 
 
 def auc(labels: Tensor, scores: Tensor) -> float:
@@ -124,7 +126,8 @@ def main() -> None:
 
     rows = list(csv.DictReader(options.table.read_text().splitlines()))
     truth = torch.tensor([int(row["label"]) for row in rows], device=DEVICE)
-    folds = torch.tensor([int(row["held_out_in"]) for row in rows], device=DEVICE)
+    names = sorted({row["held_out_in"] for row in rows} - {""})
+    folds = torch.tensor([[row["held_out_in"] == n for row in rows] for n in names], device=DEVICE)
     bank = load_views([options.data / row["image"] for row in rows], options.size)
     stages = nn.Sequential(Colour(), *peers.googlenet(options.weights))
     stages, level = stages.to(DEVICE, memory_format=torch.channels_last).eval(), 0
@@ -147,7 +150,7 @@ def main() -> None:
                 model.load_state_dict(pretrained)
                 nn.init.normal_(model[-1][-1].weight, std=0.01)
                 adam = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
-                held_out = folds == replica % 4
+                held_out = folds[replica % len(folds)]
                 score, epoch = train_replica(
                     *run, adam, bank, truth, held_out, noise, options.epochs
                 )

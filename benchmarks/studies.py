@@ -1,13 +1,18 @@
 """GoogLeNet studies on real masses beside ONNX Runtime and PyTorch, in whole-process time.
 
-    python -m benchmarks.studies DATA WEIGHTS [training main stacking noise ladder forward]
+    python -m benchmarks.studies DATA WEIGHTS [NAME ...]
 
 DATA is a folder with a manifest of 8-bit ROIs and WEIGHTS is GoogLeNet's ONNX file. Our side
 starts each time with no cached features or compilations. No side adds batch normalisation or stops
 early. On a GPU, both sides compute in bfloat16.
+
+The names are training, main, stacking, noise, ladder, paper_size, short and forward, which all run
+by default, and plateau, which is work for a GPU.
 """
 
 import argparse
+import contextlib
+import copy
 import json
 import shutil
 import sys
@@ -16,32 +21,38 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
+from benchmarks.loading import enlarge
 from benchmarks.measure import Process, in_turn, machine, python, restart_with_allocator_settings
 from mammojax.config.papers import SAMALA_DEPTHS
+from mammojax.data.manifest import find_manifest
 
 NOISE = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
+LADDER, EPOCHS = "experiments/samala_freeze_depth.py", 30
+Peers = dict[str, tuple[Process, int]]  # by name, with the epochs that one replica really ran
 Row = tuple[str, str, str, float]  # the work, ours, the peer's, and how many times faster we are
 
 
 class Bench:
     def __init__(self, options: argparse.Namespace, folder: Path) -> None:
         self.options, self.folder = options, folder
-        python(["-m", "mammojax.convert", "googlenet", options.weights], **self._cache())
+        self.cache = {"MAMMOJAX_CACHE": str(folder / "cache")}
+        python(["-m", "mammojax.convert", "googlenet", options.weights], **self.cache)
 
-    def _cache(self) -> dict[str, str]:
-        return {"MAMMOJAX_CACHE": str(self.folder / "cache")}
+    def clear(self, cold: bool = True) -> None:
+        for stale in ("run", *(("cache/features", "cache/compiled") if cold else ())):
+            shutil.rmtree(self.folder / stale, ignore_errors=True)
 
     def ours(self, config: str, *arguments: str, cold: bool = True) -> tuple[Process, float]:
         """The process, and its first trial's AUC."""
-        for stale in ("run", *(("cache/features", "cache/compiled") if cold else ())):
-            shutil.rmtree(self.folder / stale, ignore_errors=True)
+        self.clear(cold)
         settings = {"data.path": self.options.data, "data.size": self.options.size}
         settings |= {"model.batch_norm": False, "train.stop": "never"}
         settings["train.precision"] = "bfloat16" if self.options.gpu else "float32"
-        command = ["-m", "benchmarks.our_study", f"--config={config}", *arguments]
+        command = ["-m", "benchmarks.our_study", f"--config={config}"]
         command += [f"--config.{key}={value}" for key, value in settings.items()]
-        process = python([*command, f"--workdir={self.folder / 'run'}"], **self._cache())
+        process = python([*command, *arguments, f"--workdir={self.folder / 'run'}"], **self.cache)
         summary = json.loads((self.folder / "run/summary.json").read_text())
         return process, summary["trials"][0]["auc_mean"]
 
@@ -52,6 +63,17 @@ class Bench:
         options += ["--compile", self.options.compile] if self.options.compile else []
         cold = {"TORCHINDUCTOR_CACHE_DIR": tempfile.mkdtemp(dir=self.folder)}
         return python(["-m", "benchmarks.peer_study", *files, *options], peer=True, **cold)
+
+    def ladder(self, *arguments: str) -> tuple[Process, float]:
+        only = (f"--only=GoogLeNet-{depth}" for depth in self.options.depths)
+        return self.ours(LADDER, *only, *arguments)
+
+    def ladder_peers(self, epochs: int, cached: bool = True) -> Peers:
+        """One replica of each depth."""
+        frozen = map(SAMALA_DEPTHS["googlenet"].index, self.options.depths)
+        arguments = ("--frozen", *frozen, "--replicas", 1, "--epochs", epochs)
+        kinds = {"PyTorch": ()} | ({"PyTorch, cached by hand": ("--cached",)} if cached else {})
+        return {name: (self.peer(*arguments, *flags), epochs) for name, flags in kinds.items()}
 
 
 def depths_of(process: Process) -> list[dict[str, float]]:
@@ -147,22 +169,81 @@ def noise(bench: Bench) -> Iterator[Row]:
 
 
 def ladder(bench: Bench) -> Iterator[Row]:
-    depths, epochs = bench.options.depths, bench.options.epochs
-    only = [f"--only=GoogLeNet-{depth}" for depth in depths]
-    shorter = ("--config.seeds=1", f"--config.train.epochs={epochs}")
-    process, auc = bench.ours("experiments/samala_freeze_depth.py", *only, *shorter)
-    seconds = extrapolated(process, (4, epochs), (4, 30))
-    note = f"(from {epochs} epoch(s), AUC at {depths[0]}" + " {:.3f})"
-    work = f"Ladder, {len(depths)} depths x 4 folds x 30 epochs, extrapolated"
-    ours = f"{seconds:.0f} s, {process.peak_gb:.1f} GB {note.format(auc)}"
-    frozen = map(SAMALA_DEPTHS["googlenet"].index, depths)
-    arguments = ("--frozen", *frozen, "--replicas", 1, "--epochs", epochs)
-    for name, flags in (("PyTorch", ()), ("PyTorch, cached by hand", ("--cached",))):
-        peer = bench.peer(*arguments, *flags)
-        theirs = extrapolated(peer, (1, epochs), (4, 30))
-        detail = f"{theirs:.0f} s, {peer.peak_gb:.1f} GB {note.format(depths_of(peer)[0]['auc'])}"
-        yield work, ours, f"{name}: {detail}", theirs / seconds
-        pairs = zip(depths_of(process), depths_of(peer), strict=True)
+    """One seed, and five. With `--epochs 30` our one seed runs whole."""
+    epochs = bench.options.epochs
+    # A short run must compile as the long one would.
+    flags = ["--config.plan.chained=False"] * (epochs < EPOCHS and not bench.options.gpu)
+    ours = bench.ladder("--config.seeds=1", f"--config.train.epochs={epochs}", *flags)
+    peers = bench.ladder_peers(min(epochs, bench.options.peer_epochs))
+    for seeds in (1, 5):
+        work = f"Ladder, 4 folds x {seeds} seed(s) x {EPOCHS} epochs"
+        yield from _beside(work, ours, (4, epochs), peers, 4 * seeds)
+
+
+def plateau(bench: Bench) -> Iterator[Row]:
+    """The study as it ships. The peers take as many epochs, and are spared its normalisation."""
+    shipped = ("--config.model.batch_norm=True", "--config.train.stop=plateau")
+    process, auc = bench.ladder(*shipped)
+    replicas = pd.read_csv(bench.folder / "run/replicas.csv").groupby("trial", sort=False)["epochs"]
+    for name, (peer, epochs) in bench.ladder_peers(bench.options.peer_epochs).items():
+        theirs = peer.seconds + sum(
+            (ran.sum() - epochs) * depth["epoch"] + (len(ran) - 1) * depth["rest"]
+            for (_, ran), depth in zip(replicas, depths_of(peer), strict=True)
+        )
+        work, detail = "Ladder, 4 folds x 5 seeds, to the plateau", f"{theirs:.0f} s, extrapolated"
+        yield work, shown(process, auc), f"{name}: {detail}", theirs / process.seconds
+
+
+def paper_size(bench: Bench) -> Iterator[Row]:
+    """3,500 ROIs at 256 px on a 16 GB machine: one epoch of each depth on one split."""
+    (bench.folder / "large").mkdir()
+    large = copy.copy(bench)
+    data = enlarge(find_manifest(Path(bench.options.data)), 3500, bench.folder / "large")
+    large.options = argparse.Namespace(**vars(bench.options) | {"data": data, "size": 256})
+    settings = {"seeds": 1, "train.epochs": 1, "split.kind": "holdout", "plan.chained": True}
+    settings["plan.memory_gb"] = 0.7 * 16
+    ours = large.ladder(*(f"--config.{key}={value}" for key, value in settings.items()))
+    work = f"Ladder on 3,500 ROIs at 256 px, 4 folds x {EPOCHS} epochs"
+    yield from _beside(work, ours, (1, 1), large.ladder_peers(1, cached=False), 4)
+
+
+def short(bench: Bench) -> Iterator[Row]:
+    """A ladder that is nearly all compiling, beside the release that `--old` holds."""
+    (bench.folder / "few").mkdir()
+    data = enlarge(find_manifest(Path(bench.options.data)), 100, bench.folder / "few")
+    settings = {"data.path": data, "data.size": 64, "split.folds": 2, "seeds": 1, "train.epochs": 1}
+    command = ["-m", "mammojax.run", f"--config={LADDER}", "--only=GoogLeNet*"]
+    command += [f"--config.{key}={value}" for key, value in settings.items()]
+    seconds = []
+    for checkout in (Path.cwd(), bench.options.old) if bench.options.old else ():
+        bench.clear()
+        with contextlib.chdir(checkout):
+            seconds.append(
+                python([*command, f"--workdir={bench.folder}/run"], **bench.cache).seconds
+            )
+    if seconds:
+        work = "Ladder, one epoch of 2 folds on 100 ROIs at 64 px"
+        yield (
+            work,
+            f"{seconds[0]:.0f} s",
+            f"Release 0.1.0: {seconds[1]:.0f} s",
+            seconds[1] / seconds[0],
+        )
+
+
+def _beside(
+    work: str, ours: tuple[Process, float], ran: tuple[int, int], peers: Peers, replicas: int
+) -> Iterator[Row]:
+    def told(process: Process, auc: float, ran: tuple[int, int]) -> tuple[float, str]:
+        seconds = extrapolated(process, ran, (replicas, EPOCHS))
+        note = f", extrapolated from {ran[0]} x {ran[1]} epochs" * (ran != (replicas, EPOCHS))
+        return seconds, f"{seconds:.0f} s, {process.peak_gb:.1f} GB, first AUC {auc:.3f}{note}"
+
+    seconds, text = told(*ours, ran)
+    for name, (peer, epochs) in peers.items():
+        theirs, detail = told(peer, depths_of(peer)[0]["auc"], (1, epochs))
+        yield work, text, f"{name}: {detail}", theirs / seconds
+        pairs = zip(depths_of(ours[0]), depths_of(peer), strict=True)
         ratios = (f"{them['epoch'] / us['epoch']:.1f}" for us, them in pairs)
         print(f"An epoch's speed-up by depth, against {name}:", *ratios, file=sys.stderr)
 
@@ -173,6 +254,9 @@ BENCHMARKS = {
     "stacking": stacking,
     "noise": noise,
     "ladder": ladder,
+    "plateau": plateau,
+    "paper_size": paper_size,
+    "short": short,
     "forward": forward,  # last: a child's peak memory counts from this process's, which it raises
 }
 
@@ -181,10 +265,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("weights")
-    parser.add_argument("names", nargs="*", default=list(BENCHMARKS))
+    parser.add_argument("names", nargs="*", default=[n for n in BENCHMARKS if n != "plateau"])
     parser.add_argument("--size", type=int, default=128)
     parser.add_argument("--depths", nargs="+", default=SAMALA_DEPTHS["googlenet"])
     parser.add_argument("--epochs", type=int, default=1, help="that the ladder really runs")
+    parser.add_argument("--peer-epochs", type=int, default=3, help="that its peers run at most")
+    parser.add_argument("--old", help="a checkout of release 0.1.0, commit 69423bd")
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--compile", help="the peer's mode of torch.compile")
     options = parser.parse_args()
