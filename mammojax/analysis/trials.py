@@ -234,8 +234,12 @@ def with_variants(trials: list[TrialResult]) -> list[TrialResult]:
 
     trials = [replace(trial, variant="") for trial in trials]
     alike = grouped(trials, lambda trial: (trial.model, trial.corruption)).values()
-    keys = sorted({k for group in alike for k in differing_keys(list(map(but_the_depth, group)))})
-    return [replace(trial, variant=described(trial.settings, keys)) for trial in trials]
+    keys = {k for group in alike for k in differing_keys(list(map(but_the_depth, group)))}
+    # Networks that end at different stages differ in depth too, but are no ladder.
+    networks = grouped(trials, lambda trial: trial.network).values()
+    if any(len({trial.settings.model.tap for trial in same}) > 1 for same in networks):
+        keys.add("model.tap")
+    return [replace(trial, variant=described(trial.settings, sorted(keys))) for trial in trials]
 
 
 def of_winners(like: TrialResult, winners: dict[str, TrialResult], **changes: Any) -> TrialResult:

@@ -48,3 +48,4 @@ def test_each_fold_averages_what_its_inner_folds_chose_and_predict_does_the_same
     np.testing.assert_allclose(every, np.mean(expected, axis=0), atol=1e-6)
     page = (tmp_path / "run/report.html").read_text("utf-8")
     assert "averaged 2 of 4 candidates" in page and "Adam" not in page
+    assert "freeze depth" not in page
