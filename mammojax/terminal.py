@@ -38,14 +38,15 @@ def progress(title: str, total: float) -> Iterator[Advance]:
         bars.TaskProgressColumn(),
         bars.TimeRemainingColumn(elapsed_when_finished=True),
     )
-    with bars.Progress(*columns, console=console, speed_estimate_period=600) as bar:
+    hidden = console.is_jupyter  # where a live bar would need ipywidgets, and warn without them
+    with bars.Progress(*columns, console=console, speed_estimate_period=600, disable=hidden) as bar:
         task = bar.add_task(title, total=total)
 
         def advance(amount: float) -> None:
             tenths = int(bar.tasks[0].percentage // 10)
             bar.advance(task, amount)
             state = bar.tasks[0]
-            # A log file shows no live bar, so a long job leaves a line at each tenth.
+            # A log file or a notebook shows no bar, so a long job leaves a line at each tenth.
             long_job = (state.elapsed or 0) > 30 and state.time_remaining
             if not console.is_terminal and long_job and state.percentage // 10 > tenths:
                 say(f"{title}: {state.percentage:.0f}%, {state.time_remaining:.0f} s left")
