@@ -61,8 +61,8 @@ def list_class_folders(
         columns["patient"] = patients_from_paths(names, patient_pattern, option)
     elif labelled:
         raise UserError(
-            f"{folder} has a folder for each class, but nothing says which images are of one "
-            f"patient, who must stay on one side of a split. {pattern_advice(names, option)}"
+            f"{folder} does not say which images belong to the same patient. That is needed, so "
+            f"that nobody is both trained and tested on. {pattern_advice(names, option)}"
         )
     found = [labels[places[name][0]] for name in names]
     columns["label"] = found if labelled else ["" if n is None else str(n) for n in found]

@@ -68,8 +68,9 @@ def pattern_advice(paths: Sequence[str], option: str) -> str:
         )
     # A patient has a few images: patterns that group none, or dozens, are the less likely.
     best = min(fitting, key=lambda pattern: not 1 < len(names) / fitting[pattern] <= 20)
-    examples = ", ".join(f"{name} to {find_patient(name, best)}" for name in shown)
+    examples = "".join(f"  {find_patient(name, best)} from {name}\n" for name in shown)
     return (
-        f"{option}={shlex.quote(best.pattern)} would give {examples}, and {fitting[best]:,} "
-        f"patients in all for {len(names):,} images. Check that these are the people. {last_resort}"
+        f"This option finds {fitting[best]:,} patients in the {len(names):,} paths:\n\n"
+        f"  {option}={shlex.quote(best.pattern)}\n\nFor example:\n{examples}\n"
+        f"If those are the patients, add it to the command. {last_resort}"
     )

@@ -25,11 +25,11 @@ def build(folder, names):
 
 
 def proposed(message):
-    return shlex.split(re.search(r"pattern=(\S+) would give", str(message))[1])[0]
+    return shlex.split(re.search(r"pattern=(\S+)\n", str(message))[1])[0]
 
 
 def test_without_a_pattern_one_is_proposed_and_none_assumed(tmp_path):
-    with pytest.raises(UserError, match=r"benign/p0_mlo\.png to p0") as error:
+    with pytest.raises(UserError, match=r"p0 from benign/p0_mlo\.png") as error:
         open_class_folders(build(tmp_path, FOUR), None)
     table = open_class_folders(tmp_path, proposed(error.value)).table
     assert table[["roi", "patient", "label"]].to_numpy().tolist() == [
