@@ -3,12 +3,22 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install
 
-.PHONY: demo install lint test test-full
+.PHONY: demo docs tutorial install lint test test-full
 
 demo: install
 	$(BIN)/python -m mammojax.run --config=configs/quickstart.py
 
 install: .venv/installed-
+
+# The pages that are made from the code. The tests fail if one is out of date.
+docs: install
+	$(BIN)/python docs/generate.py
+
+# Runs the notebook in an empty folder, and stores its outputs.
+tutorial: .venv/installed-notebook
+	cd "$$(mktemp -d)" && cp "$(CURDIR)/docs/tutorial.ipynb" . && \
+	"$(CURDIR)/$(BIN)/jupyter" nbconvert --execute --inplace tutorial.ipynb \
+		--ExecutePreprocessor.record_timing=False && mv tutorial.ipynb "$(CURDIR)/docs"
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

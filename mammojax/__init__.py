@@ -6,25 +6,27 @@ Each function is imported when first used, so importing the package is quick and
 import importlib
 from typing import Any
 
+# In the order of docs/reference.md, whose examples build on each other.
 _HOMES = {
-    "convert_weights": "models.weights.pretrained",
-    "default_config": "config",
-    "describe_checkpoints": "study.inspection",
-    "estimate_study": "study.runner",
-    "export_model": "inference.export",
-    "export_tfds": "data.tfds",
-    "grid": "config",
-    "load_config": "config",
-    "load_model": "inference.ensemble",
-    "load_results": "results",
-    "Network": "models.own",
-    "prepare_rois": "preparation.runner",
+    "write_phantoms": "data.phantoms",
     "read_rois": "data.rois",
+    "prepare_rois": "preparation.runner",
+    "export_tfds": "data.tfds",
+    "default_config": "config",
+    "load_config": "config",
+    "grid": "config",
+    "Network": "models.own",
+    "estimate_study": "study.runner",
     "run_study": "study.runner",
-    "score_rois": "inference.scoring",
-    "UserError": "errors",
-    "validate_models": "inference.validation",
+    "convert_weights": "models.weights.pretrained",
+    "load_results": "results",
     "write_report": "figures.report",
+    "describe_checkpoints": "study.inspection",
+    "load_model": "inference.ensemble",
+    "score_rois": "inference.scoring",
+    "validate_models": "inference.validation",
+    "export_model": "inference.export",
+    "UserError": "errors",
 }
 __all__ = list(_HOMES)
 

@@ -36,13 +36,13 @@ def add_patient_options(parser: argparse.ArgumentParser) -> None:
         "--ids-clash",
         "--ids_clash",
         action="store_true",
-        help="a patient with a training patient's id is someone else",
+        help="these patients' ids only happen to equal training patients' ids",
     )
     parser.add_argument(
         "--patient-pattern",
         "--patient_pattern",
         metavar="REGEX",
-        help="its first group in an image's path is the patient (default: the run's own)",
+        help="finds the patient in an image's path, such as '(P_[0-9]+)' (default: the run's own)",
     )
 
 
@@ -58,9 +58,14 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
         "--sensitivity",
         type=float,
         metavar="0.9",
-        help="what a threshold from the training patients' scores aims for",
+        help="set the threshold to reach this sensitivity on the training patients",
     )
-    parser.add_argument("--threshold", type=float, metavar="SCORE", help="your own, in its place")
+    parser.add_argument(
+        "--threshold",
+        type=float,
+        metavar="SCORE",
+        help="or call a mass malignant from this score up",
+    )
     parser.add_argument(
         "--show",
         action="append",

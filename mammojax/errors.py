@@ -5,7 +5,17 @@ from collections.abc import Iterable
 
 
 class UserError(Exception):
-    """Bad input. The message names the file, row or key and the remedy; commands print only it."""
+    """Raised for bad input. Its message names the file, row or key, and the remedy.
+
+    The commands print that message with no traceback.
+
+    Example:
+        >>> try:
+        ...     mammojax.load_config("configs/quickstart.py", {"train.epoch": 8})
+        ... except mammojax.UserError as error:
+        ...     print("train.epochs" in str(error))
+        True
+    """
 
 
 def unknown(kind: str, value: object, valid: Iterable[str]) -> UserError:

@@ -18,17 +18,20 @@ _MANY = 0.25  # More unusual ROIs than this are no outliers: the set itself is a
 
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m mammojax.predict", description=__doc__)
-    parser.add_argument("workdir")
+    parser.add_argument("workdir", help="the folder of a finished run")
     parser.add_argument("data", nargs="+", help="a manifest, a folder of images, or one image")
     parser.add_argument("--out", type=Path, required=True, metavar="FILE", help="the CSV to write")
-    parser.add_argument("--trial", help="which trial of a study")
-    parser.add_argument("--fold", help="use only this fold's replicas")
-    parser.add_argument("--seed", type=int, help="use only this seed's replicas")
-    parser.add_argument("--config", metavar="FILE", help="defines your own network or head")
+    parser.add_argument("--trial", metavar="NAME", help="which trial, if the run has several")
+    parser.add_argument("--fold", help="use only this fold's models (default: average all)")
+    parser.add_argument("--seed", type=int, help="use only this seed's models")
+    parser.add_argument("--config", metavar="FILE", help="the config with your own network or head")
     parser.add_argument("--saliency", metavar="DIR", help="write Grad-CAM pictures to this folder")
-    parser.add_argument("--stage", default="", help="the stage that they show")
+    parser.add_argument("--stage", default="", help="the stage of the network that those show")
     parser.add_argument(
-        "--calibration", type=Path, metavar="DIR", help="apply the one that `validate` refitted"
+        "--calibration",
+        type=Path,
+        metavar="DIR",
+        help="also give scores as recalibrated by the `validate` whose --out was DIR",
     )
     add_patient_options(parser)
     arguments = parser.parse_intermixed_args(argv)
@@ -59,7 +62,7 @@ def main(argv: Sequence[str] | None = None) -> None:
 
     count = sum(len(member.replicas) for member in model.members)
     trained = " trained on synthetic phantoms" if model.data["synthetic"] else ""
-    print(f"Wrote {out}: {len(table):,} ROIs, scored by {count} replicas{trained}.")
+    print(f"Wrote {out}: {len(table):,} ROIs, scored by the mean of {count} models{trained}.")
     print(
         f"Called malignant: {(table['call'] == 'malignant').sum():,}, at a score of "
         f"{model.rule.threshold:.3f} or more. The threshold was {model.rule.origin}."

@@ -59,7 +59,20 @@ class Results:
 
 
 def load_results(workdir: str | Path) -> Results:
-    """Reads the results that a run has written to `workdir`."""
+    """Reads a run's tables.
+
+    Args:
+        workdir: A finished run.
+
+    Returns:
+        An object with the dictionary `config`, and the data frames `data`, `predictions`,
+        `history`, `rmsd` and `replicas`. docs/studies.md lists their columns. `fold` is text.
+
+    Example:
+        >>> predictions = mammojax.load_results("runs/mine").predictions
+        >>> list(predictions.columns)
+        ['trial', 'fold', 'seed', 'roi', 'patient', 'label', 'score']
+    """
     workdir = Path(workdir).expanduser()
     tables = [t for t in _TEXT if t not in _OPTIONAL or (workdir / f"{t}.csv").exists()]
     config = stored_config(workdir)

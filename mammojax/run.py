@@ -1,4 +1,4 @@
-"""Trains what a workdir lacks of a config or a study, then writes its tables and report."""
+"""Trains and cross-validates the models of a config, and writes a report. Repeat it to resume."""
 
 import argparse
 from collections.abc import Sequence
@@ -18,8 +18,17 @@ def main(argv: Sequence[str] | None = None) -> None:
         epilog="Any key of docs/configs.md can be set: --config.data.path=DIR --config.seeds=1",
         allow_abbrev=False,
     )
-    parser.add_argument("--config", required=True, metavar="FILE", help="as configs/quickstart.py")
-    parser.add_argument("--workdir", metavar="DIR", help="default: runs/<the config's name>")
+    parser.add_argument(
+        "--config",
+        required=True,
+        metavar="FILE",
+        help="your own, or a shipped one such as configs/auto.py, which is found from any folder",
+    )
+    parser.add_argument(
+        "--workdir",
+        metavar="DIR",
+        help="the folder for the results (default: runs/<the config's name>)",
+    )
     parser.add_argument(
         "--only",
         action="append",
@@ -28,7 +37,10 @@ def main(argv: Sequence[str] | None = None) -> None:
         help="run only the trials whose names match, as in 'GoogLeNet*'; may be repeated",
     )
     parser.add_argument(
-        "--dry_run", "--dry-run", action="store_true", help="print the plan and its estimates"
+        "--dry_run",
+        "--dry-run",
+        action="store_true",
+        help="only estimate the time, memory and disk",
     )
     parser.add_argument(
         "--reader",

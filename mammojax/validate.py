@@ -21,15 +21,20 @@ def main(argv: Sequence[str] | None = None) -> None:
         allow_abbrev=False,
     )
     parser.add_argument(
-        "paths", nargs="*", metavar="WORKDIR DATA", help="a run, and a manifest or folder with one"
+        "paths", nargs="*", metavar="WORKDIR DATA", help="a finished run, and labelled ROIs"
     )
-    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="where to write")
+    parser.add_argument("--out", type=Path, required=True, metavar="DIR", help="for the report")
     repeated: dict[str, Any] = {"action": "append", "default": []}
     parser.add_argument(
-        "--scores", **repeated, metavar="FILE", help="any model's roi, patient, label and score"
+        "--scores",
+        **repeated,
+        metavar="FILE",
+        help="a table of any model's roi,patient,label,score",
     )
-    parser.add_argument("--trial", **repeated, help="which trial of a study")
-    parser.add_argument("--config", metavar="FILE", help="defines your own network or head")
+    parser.add_argument(
+        "--trial", **repeated, metavar="NAME", help="which trial, if the run has several"
+    )
+    parser.add_argument("--config", metavar="FILE", help="the config with your own network or head")
     add_patient_options(parser)
     add_report_options(parser)
     arguments = parser.parse_intermixed_args(argv)
@@ -75,7 +80,11 @@ def _print(summary: dict[str, Any]) -> None:
         for t in summary["trials"]
     ]
     header = "Model", "AUC (95% interval)", "Threshold", "Sensitivity", "Specificity"
-    print_table(title + " (trained on synthetic phantoms)" * summary["synthetic"], header, rows)
+    print_table(
+        title + " (synthetic phantoms were trained on or scored)" * summary["synthetic"],
+        header,
+        rows,
+    )
     for trial in summary["trials"]:
         print(f"The threshold of {trial['name']} was {trial['threshold_origin']}.")
     for reason, count in cases["left_out"].items():

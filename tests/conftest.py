@@ -43,10 +43,13 @@ def shared():
 def undrawn_figures(request):
     """Drawing is a third of a small run, so tests of runs build their figures and save blanks.
 
-    The shipped studies' figures are drawn, as are those of the docs' commands and of all else.
+    The shipped studies' figures are drawn, as are those of tests/figures and of all else.
     """
     with pytest.MonkeyPatch.context() as patch:
-        if request.path.parent.name == "study" and request.path.stem != "test_shipped":
+        path = request.path
+        if path.stem == "test_docs" or (
+            path.parent.name == "study" and path.stem != "test_shipped"
+        ):
             figure = "matplotlib.figure.Figure"
             patch.setattr(f"{figure}.get_layout_engine", lambda self: None)
             patch.setattr(f"{figure}.savefig", lambda self, file, **_: Path(file).write_text("-"))

@@ -3,17 +3,22 @@
 Random weights stand in for a download, and a narrow ResNet for the one that most commands train.
 """
 
+import doctest
+import functools
 import importlib
+import json
 import re
 import shlex
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 
+import mammojax
 from mammojax import default_config, estimate_study, grid
 from mammojax.data.phantoms import Phantoms
 from mammojax.models.architectures import ARCHITECTURES, SHIPPED
@@ -25,7 +30,8 @@ from tests.prepare import downloads, exports
 ROOT = Path(__file__).parents[1]
 PAPER = ROOT / "docs/validation.md"  # It has a test of its own.
 PAGES = [ROOT / "README.md", *sorted(set(ROOT.glob("docs/*.md")) - {PAPER})]
-LONG = re.compile(r"experiments/|best\.py")
+LONG = re.compile(r"experiments/|best\.py")  # These are only planned.
+APART = re.compile(r"mammojax\.convert|idea\.py")  # These have tests of their own.
 
 
 def blocks(page, language):
@@ -38,7 +44,7 @@ def commands(pages=PAGES):
     for page in pages:
         found += "".join(blocks(page, "sh")).replace("\\\n", "").splitlines()
         found += re.findall(r"`(python -m [^`]*)`", page.read_text("utf-8"))
-    ours = (re.match(r"(?:\.venv/bin/)?(python -m mammojax\..*)", line) for line in found)
+    ours = (re.match(r"(?:\.venv/bin/)?(python -m mammojax\.\w+ .*)", line) for line in found)
     return list(dict.fromkeys(match[1] for match in ours if match and "=FILE" not in match[1]))
 
 
@@ -66,6 +72,11 @@ def home(tmp_path, monkeypatch):
         images = np.random.default_rng(seed).integers(0, 256, (len(numbers), 64, 64))
         patients, split = [f"{name}{n}" for n in numbers], np.where(numbers < 32, "train", "test")
         tiny.write_manifest(Path(name), images, numbers % 2, patients, split=split)
+    for n, file in enumerate(sorted(Path("my-masses").glob("*.png"))):
+        (folder := Path("by-class", ("benign", "malignant")[n % 2])).mkdir(
+            parents=True, exist_ok=True
+        )
+        shutil.copy(file, folder / f"P_{n}_CC.png")
     tables = downloads.invent_cbis_tables(tmp_path / "tables", patients=6)
     downloads.build_cbis(tmp_path / "CBIS-DDSM", tables, "uid", distinct=True)
     downloads.build_vindr(tmp_path / "vindr")
@@ -83,15 +94,17 @@ def home(tmp_path, monkeypatch):
 
     monkeypatch.setattr("mammojax.training.model.load_pretrained", pretrained)
     monkeypatch.setitem(ARCHITECTURES, "resnet18", narrow_resnet())
-    monkeypatch.setattr("mammojax.data.phantoms.Phantoms", lambda patients: Phantoms(16))
+    monkeypatch.setattr(
+        "mammojax.data.phantoms.Phantoms", lambda n: Phantoms(16 if n == 200 else n)
+    )
 
 
 def test_the_quick_commands(home, monkeypatch):
     for command in commands():
-        if not LONG.search(command) and "mammojax.convert" not in command:
+        if not LONG.search(command) and not APART.search(command):
             run(command, monkeypatch)
     reports = {path.parent.name for path in Path("runs").glob("*/report.html")}
-    assert reports == {"mine", "cbis", "public", "adapted", "sites"}
+    assert reports == {"mine", "cbis", "public", "adapted", "sites", "by-class"}
     assert len(pd.read_csv("scores.csv")) == len(list(Path("maps").iterdir())) == 8
     for name in ("export", "inbreast", "bcdr", "cesm", "embed", "mini-ddsm", "vindr"):
         rois = pd.read_csv(f"rois/{name}/rois.csv")
@@ -99,8 +112,6 @@ def test_the_quick_commands(home, monkeypatch):
 
 
 def test_five_commands_give_the_papers_tables_and_figures(home, monkeypatch):
-    monkeypatch.setattr("matplotlib.figure.Figure.get_layout_engine", lambda self: None)
-    monkeypatch.setattr("matplotlib.figure.Figure.savefig", lambda _, file, **__: file.touch())
     rng, numbers = np.random.default_rng(9), np.arange(40)
     patients, birads = [f"h{n}" for n in numbers], rng.choice(["3", "4a", "BI-RADS 5"], 40)
     images = rng.integers(0, 256, (40, 64, 64))
@@ -132,25 +143,71 @@ def test_the_conversion(shared, tmp_path, monkeypatch):
     (command,) = (each for each in commands() if "mammojax.convert" in each)
     shutil.copy(shared / "weights/googlenet-bvlc.onnx", command.split()[-1])
     run(command, monkeypatch)
-    assert Path("cache/weights/googlenet.safetensors").exists()
+    Path("cache/weights/googlenet.safetensors").unlink()
+    assert reference_examples(lambda source: "convert_weights" in source) == 1
+
+
+def reference_examples(wanted):
+    """Runs those of docs/reference.md in turn, checks what they print, and counts them."""
+    text = "\n".join(blocks(ROOT / "docs/reference.md", "pycon"))
+    test = doctest.DocTestParser().get_doctest(text, {"mammojax": mammojax}, "reference", None, 0)
+    test.examples = [example for example in test.examples if wanted(example.source)]
+    failed, attempted = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS).run(test)
+    assert not failed
+    return attempted
+
+
+def test_the_references_examples(home):
+    for name in ("my-masses", "new-masses"):
+        shutil.rmtree(name)
+    assert reference_examples(lambda source: "convert_weights" not in source) > 30
+    assert mammojax.load_results("runs/mine").synthetic
+
+
+def test_the_tutorial(home, monkeypatch):
+    """With a sixth of the patients, and smaller pictures. `make tutorial` runs it as it is."""
+
+    def fewer(write, folder, patients, size, **rest):
+        return write(folder, patients // 6, size=64, **rest)
+
+    monkeypatch.setattr(
+        mammojax, "write_phantoms", functools.partial(fewer, mammojax.write_phantoms)
+    )
+    matplotlib.use("agg")
+    cells = json.loads((ROOT / "docs/tutorial.ipynb").read_bytes())["cells"]
+    names = {}
+    for cell in (each for each in cells if each["cell_type"] == "code"):
+        assert cell["outputs"], "run `make tutorial`"
+        exec("".join(cell["source"]), names)
+    names["plt"].close("all")
+    assert names["external"]["synthetic"]
+    assert (names["external"]["validation"]["patients"], names["maps"].shape) == (10, (5, 64, 64))
+
+
+def examples(page, **names):
+    for block in blocks(ROOT / f"docs/{page}.md", "python"):
+        exec(block, names)
+    return names
 
 
 def test_the_python_examples(home, capsys):
-    def examples(page, **names):
-        for block in blocks(ROOT / f"docs/{page}.md", "python"):
-            exec(block, names)
-        return names
-
     assert len(examples("prepare")["prepared"].rois) == 36
     assert len(examples("own-data")["examples"]) == 8
     assert len(estimate_study(examples("studies")["get_config"]())) == 2
     assert len(examples("recipes", config=default_config(), grid=grid)["config"].sweep) == 4
-    idea = examples("own-idea")
-    assert idea["summary"]["trials"][0]["replicas"] == 4
-    assert idea["model"].embed(idea["images"], "block").shape == (8, 16)
     examples("using-models")
     assert re.search(r"\[\S+ +\S+ *\]\n$", capsys.readouterr().out)
     assert 0 < examples("statistics")["summary"]["trials"][0]["metrics"]["Top ten"] <= 10
+
+
+def test_the_own_idea_as_a_file_and_then_in_a_notebook(home, monkeypatch):
+    Path("idea.py").write_text("\n".join(blocks(ROOT / "docs/own-idea.md", "python")[:-1]))
+    for command in commands([ROOT / "docs/own-idea.md"]):
+        run(command, monkeypatch)
+    monkeypatch.setenv("MAMMOJAX_DATA", "DATA")  # so the same workdir serves, and nothing trains
+    idea = examples("own-idea")
+    assert (idea["summary"]["trials"][0]["replicas"], len(pd.read_csv("scores.csv"))) == (4, 8)
+    assert idea["model"].embed(idea["images"], "block").shape == (8, 16)
 
 
 def test_the_results_page_has_the_verdicts_of_its_tables():

@@ -6,6 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from docs import generate
+
 ROOT = Path(__file__).parents[1]
 # A part may import itself and those before it.
 ORDER = [
@@ -35,35 +37,27 @@ def test_imports_run_one_way():
 
 
 @pytest.mark.parametrize(
-    "page", [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")], ids=lambda p: p.name
+    "page",
+    [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("docs/*.ipynb")],
+    ids=lambda p: p.name,
 )
 def test_links_lead_somewhere(page):
-    for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8")):
-        assert (page.parent / target).exists(), target
+    text = page.read_text(encoding="utf-8")
+    for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8").lower(), re.M)
+            assert anchor in {re.sub(r"[^\w -]", "", t).replace(" ", "-") for t in titles}, file
 
 
-def config_table():
-    """The table of docs/configs.md, from the comments in settings.py."""
-    from mammojax.config import default_config
-    from mammojax.config.keys import flatten
-
-    source = (ROOT / "mammojax/config/settings.py").read_text(encoding="utf-8")
-    meanings = {
-        f"{section.lower()}.{key}".lstrip("."): meaning
-        for section, body in re.findall(r"class (\w*)Settings:(.*?)(?=\n@|\Z)", source, re.DOTALL)
-        for meaning, key in re.findall(r"# (.*)\n +(\w+):", body)
-    }
-    rows = [
-        f"| `{key}` | {'unset' if value in (None, '', ()) else f'`{value}`'} | {meanings[key]} |"
-        for key, value in flatten(default_config()).items()
-    ]
-    return "\n".join(["| Key | Default | Meaning |", "|---|---|---|", *sorted(rows)])
+@pytest.mark.parametrize("file", generate.PAGES)
+def test_the_generated_pages_are_current(file):
+    page = (ROOT / "docs" / file).read_text(encoding="utf-8")
+    assert page == generate.PAGES[file](), "run `make docs`"
 
 
-def test_the_docs_list_every_config_key():
-    page = (ROOT / "docs/configs.md").read_text(encoding="utf-8")
-    assert config_table() in page, "put the output of `python -m tests.test_structure` in the page"
-
-
-if __name__ == "__main__":
-    print(config_table())
+def test_each_public_name_explains_every_argument():
+    for name, thing in generate.public_names().items():
+        explained = ", ".join(generate.arguments(thing)).split(", ")
+        assert set(explained) - {""} == {each.name for each in generate.parameters(thing)}, name

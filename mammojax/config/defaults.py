@@ -22,12 +22,18 @@ for _outer in fields(Settings):
 
 
 def default_config() -> ConfigDict:
-    """The config that every file in `configs/` and `experiments/` starts from.
+    """A config with every key at its default, for you to edit.
 
-    docs/configs.md lists its keys. A key that does not exist cannot be set.
+    docs/configs.md lists the keys. Setting a key that does not exist is an error.
 
-    >>> config = default_config()
-    >>> config.model.name = "resnet18"
+    Returns:
+        An `ml_collections.ConfigDict`.
+
+    Example:
+        >>> config = mammojax.default_config()
+        >>> config.model.name = "resnet18"
+        >>> config.split.folds
+        4
     """
     config = ConfigDict()
     for key, declared in KEYS.items():

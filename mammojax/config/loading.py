@@ -24,10 +24,18 @@ _HELPERS: list[str] = []  # the modules that the last config imported from its f
 
 
 def load_config(file: str | Path, overrides: Mapping[str, Any] | None = None) -> ConfigDict:
-    """The config that `file`'s `get_config` returns, with dotted keys overridden.
+    """Runs a config file, and returns the config of its `get_config()`.
 
-    `file` may end in `:text`, which is passed to `get_config`. Overriding a key that the sweep
-    sets keeps only the trials with that value.
+    Args:
+        file: Your own file, or a shipped one such as `configs/auto.py`, which is found from any
+            folder. Text after a colon, as in `configs/auto.py:full`, is passed to `get_config`.
+        overrides: New values by key, as `--config.KEY=VALUE` gives them. For a key that the sweep
+            varies, only the trials with that value are kept.
+
+    Example:
+        >>> config = mammojax.load_config("configs/quickstart.py", {"train.epochs": 8})
+        >>> config.model.name, config.train.epochs
+        ('resnet18', 8)
     """
     stem, separator, variant = str(file).partition(".py:")
     path = _find(f"{stem}.py" if separator else stem)

@@ -22,15 +22,19 @@ def _within(default: Any, low: float, high: float = float("inf")) -> Any:
 
 @dataclass(frozen=True)
 class DataSettings:
-    # A manifest, a folder with one, or several as `("a", "b")`. Unset: synthetic phantoms.
+    # Your ROIs: a manifest, a folder with one, or class folders. Give several as `("a", "b")`.
+    # Unset: synthetic phantoms.
     path: str | tuple[str, ...] | None = None
-    # For class folders, or a manifest with no patients: a regex whose first group is the patient.
+    # For class folders, or a manifest with no patients: a regular expression whose first group
+    # finds the patient in an image's path.
     patient_pattern: str | None = None
-    # Equal patient ids in two sets, or here and in the run of `model.weights`, are two people.
+    # Set it if equal patient ids are different people in two data sets, or in this run and the
+    # earlier one that `model.weights` names.
     ids_clash: bool = False
-    # Input side. Unset: square ROIs of one size stay as stored.
+    # The side of the network's input, in pixels. Unset: square ROIs of one size stay as stored.
     size: int | None = _within(None, 8, 2048)
-    # `roi` (stretch each to its own range), `depth` (scale by its bit depth), `raw` or `LOW:HIGH`.
+    # How grey values are scaled: `roi` (each ROI by its own range), `depth` (by its bit depth),
+    # `LOW:HIGH` (by that range) or `raw` (not at all).
     intensity: str = Inherited("roi")
     # How many patients the phantoms have, with two views each.
     phantom_patients: int = _within(200, 4, 100_000)
@@ -40,13 +44,15 @@ class DataSettings:
 
 @dataclass(frozen=True)
 class ModelSettings:
-    # A network of docs/networks.md, a hub repository, a folder, or your own `mammojax.Network`.
+    # The network: a name from docs/networks.md, a Hugging Face repository, a folder, or your own
+    # `mammojax.Network`.
     name: Any = field(default=Inherited("googlenet"), metadata=_OWN_CODE)
     # Your own Flax module from features to two logits. Unset: the network's usual head.
     head: Any = field(default=None, metadata=_OWN_CODE)
-    # `imagenet`, `random`, a weight file, or a workdir.
+    # The starting weights: `imagenet`, `random`, a weight file, or an earlier run's workdir.
     weights: str = "imagenet"
-    # A depth (`C0`, `I5c`), a stage's name, or `all` but the head.
+    # Freeze the network up to and including this stage or named depth (`I5c`). `C0` freezes
+    # nothing, and `all` everything but the head.
     freeze: str = "all"
     # More weights to freeze, by pattern: `("inception_5b/5x5*",)`.
     frozen_paths: tuple[str, ...] = ()
@@ -64,11 +70,13 @@ class ModelSettings:
 
 @dataclass(frozen=True)
 class SplitSettings:
-    # `cv`, `holdout` (the `split` column), `train_cv`, `column`, or `halves` for memorisation.
+    # `cv` (cross-validation), `holdout` (the manifest's `split`), `train_cv` (cross-validation
+    # within its training rows), `column` (a fold for each value of `split.column`) or `halves`
+    # (to measure memorisation).
     kind: Literal["cv", "holdout", "train_cv", "column", "halves"] = "cv"
     # How many folds `cv` and `train_cv` make, by patient.
     folds: int = _within(4, 2, 1000)
-    # Draws the folds and the validation patients.
+    # The seed that deals patients into folds, and picks the validation patients.
     seed: int = _within(0, 0, 2**32)
     # The manifest column that holds the folds or sites, for `column`.
     column: str = "fold"
@@ -78,37 +86,39 @@ class SplitSettings:
 
 @dataclass(frozen=True)
 class TrainSettings:
-    # The upper limit. With 0, the starting weights are only scored.
+    # The most passes over the training ROIs. With 0, the starting weights are only scored.
     epochs: int = _within(100, 0, 100_000)
-    # `never`, `plateau` (training AUC) or `early` (validation AUC).
+    # When to stop sooner: `plateau` (the training AUC levels off), `early` (the validation AUC
+    # stops rising) or `never`.
     stop: Literal["never", "plateau", "early"] = "plateau"
-    # Epochs without gain that end `early`; the shortest window of `plateau`.
+    # How many epochs without a gain end `early`. `plateau` judges at least so many at a time.
     patience: int = _within(15, 1, 100_000)
     # ROIs per step.
     batch_size: int = _within(64, 1, 65_536)
-    # The name of one of optax's, or your own function from the learning rate to an optimiser.
+    # The name of an optax optimiser, or your own function from the learning rate to an optimiser.
     optimizer: str | Callable[..., Any] = field(default="adam", metadata=_OWN_CODE)
-    # The optimiser's.
+    # The optimiser's learning rate.
     learning_rate: float = _within(1e-4, 0)
     # Each step shrinks the kernels by this times the rate, as in AdamW, under any optimiser.
     weight_decay: float = _within(0.0, 0)
     # Scale the gradient down to this norm, taken over all weights that train.
     clip_norm: float | None = _within(None, 1e-9)
-    # Multiplies the rate once for each stage back from the head.
+    # Multiplies the learning rate once for each stage back from the head, so early ones move less.
     stage_decay: float = _within(1.0, 0, 10)
-    # Or `cosine`: one epoch up to the rate, then down to 0 at the end.
+    # The learning rate is `constant`, or with `cosine` rises for one epoch and then falls to 0.
     schedule: Literal["constant", "cosine"] = "constant"
     # End with the mean of the weights after this epoch and after each later one.
     average_from: int | None = _within(None, 1, 100_000)
-    # Or `generalised`, which gives up on labels that look wrong, or your own function.
+    # `cross_entropy`, `generalised` (which gives up on labels that look wrong), or your function.
     loss: str | Callable[..., Any] = field(default="cross_entropy", metadata=_OWN_CODE)
-    # Manifest columns that soften the training labels, such as `assessment`. Never inputs.
+    # Manifest columns, such as `assessment`, that are mixed into the training labels. They are
+    # never inputs.
     targets: tuple[str, ...] = ()
     # Solve a frozen network's linear head exactly, in place of training it by steps.
     solve: bool = False
     # Weigh both classes equally, however few ROIs one has.
     class_weights: bool = False
-    # Or `bfloat16` arithmetic, for a GPU. Weights stay float32.
+    # The arithmetic: `float32`, or `bfloat16`, which is faster on a GPU. Weights stay float32.
     precision: Literal["float32", "bfloat16"] = "float32"
 
 
@@ -116,9 +126,10 @@ class TrainSettings:
 class AugmentSettings:
     # A fresh rotation and flip at each step, in place of the ten fixed views.
     online: bool = False
-    # Likewise another scale, position, blur, gamma, contrast and noise, at this strength.
+    # Imitate other scanners at each step, by changes of scale, position, blur, gamma, contrast and
+    # noise. 1 is the usual strength.
     scanner: float = _within(0.0, 0, 3)
-    # Likewise your own `augment(key, image)`, after those two.
+    # Your own `augment(key, image)`, applied at each step after the two above.
     function: Any = field(default=None, metadata=_OWN_CODE)
 
 
@@ -126,7 +137,8 @@ class AugmentSettings:
 class CorruptSettings:
     # Probability that a training label is flipped.
     labels: float = _within(0.0, 0, 1)
-    # Shuffle training pixels: `none`, `fixed` (one order) or `random`.
+    # Shuffle the training ROIs' pixels: `none`, `fixed` (all in one order) or `random` (each in
+    # its own).
     pixels: Literal["none", "fixed", "random"] = "none"
 
 
@@ -138,9 +150,9 @@ class EvalSettings:
 
 @dataclass(frozen=True)
 class SelectSettings:
-    # Choose a sweep's best trial on this many inner folds.
+    # Each fold picks its best trial by cross-validating its training patients in so many parts.
     folds: int | None = _within(None, 2, 100)
-    # Choose this many of the ensemble's members on those folds, in place of one best trial.
+    # With `select.folds` and `ensemble`: each fold picks so many trials to average, not just one.
     members: int | None = _within(None, 1, 100)
 
 
@@ -148,9 +160,9 @@ class SelectSettings:
 class ReportSettings:
     # Manifest columns of radiologists' BI-RADS or other scores, to compare with: `--reader`.
     readers: tuple[str, ...] = ()
-    # What a threshold aims for, on inner folds or, for new data, on the out-of-fold scores.
+    # The sensitivity that the threshold is set to reach on the training patients.
     sensitivity: float = _within(0.9, 0.01, 1)
-    # Your own threshold, in place of those and of 0.5.
+    # Your own threshold: a score at or above it calls a mass malignant.
     threshold: float | None = _within(None, 0, 1)
     # Columns whose values the report prints even if they could be dates or paths.
     show: tuple[str, ...] = ()
@@ -164,21 +176,22 @@ class GallerySettings:
 
 @dataclass(frozen=True)
 class CheckpointSettings:
-    # `all` or `none`. Unset: `none` for a plain sweep only.
+    # Keep the trained weights, which `predict` needs: `all` or `none`. Unset: they are kept,
+    # except in a sweep that has no ensemble.
     keep: Literal["all", "none"] | None = None
-    # How often an unfinished training is saved, to resume from.
+    # The minutes between saves of an unfinished training, to resume from.
     minutes: float = _within(10.0, 0)
 
 
 @dataclass(frozen=True)
 class PlanSettings:
-    # Memory budget. Unset: from the machine or device.
+    # The most memory to use. Unset: it follows the machine or the GPU.
     memory_gb: float | None = _within(None, 0)
-    # Cache at most this many frozen stages; 0 is a plain loop.
+    # Compute at most so many frozen stages in advance. With 0, all of them run at every step.
     cut: int | None = _within(None, 0)
-    # Replicas stacked on each device. Unset: the planner's choice.
+    # How many replicas train at a time on each device. Unset: chosen for you.
     width: int | None = _within(None, 1)
-    # Compile each stage by itself, for depths to share. Unset: where that saves time.
+    # Compile each stage by itself, so that freeze depths share it. Unset: where that saves time.
     chained: bool | None = None
     # Size limit of the feature cache on disk; 0 turns it off.
     cache_gb: float = _within(10.0, 0)
@@ -192,9 +205,10 @@ class Settings:
     name: str = ""
     # `samala` or `tsochatzidis`: the report adds that paper's values.
     paper: Literal["", "samala", "tsochatzidis"] = ""
-    # Seeds are 0 to n - 1, and all use the same folds, but each draws its own `halves`.
+    # How often each fold's training is repeated, with the seeds 0, 1, 2 and so on. All use the same
+    # folds, except that each draws its own `halves`.
     seeds: int = _within(5, 1, 1000)
-    # One mapping of keys to values per trial, or a function that gives them for the data.
+    # The trials to compare: one `{key: value}` for each, or a function that returns those.
     sweep: tuple[Mapping[str, Any], ...] | Callable[..., Any] = ()
     # Average the scores of the trials whose names match: `("*",)` for all.
     ensemble: tuple[str, ...] = ()

@@ -23,10 +23,19 @@ Point = dict[str, Any]
 
 
 def grid(*axes: Mapping[str, Iterable[Any]] | Iterable[Point]) -> tuple[Point, ...]:
-    """Every combination of the axes. Join grids with `+`.
+    """Every combination of some settings, as the trials for `config.sweep`.
 
-    An axis is `{key: values}`, or a list of mappings for keys that change together. The `name`s
-    of combined mappings are joined.
+    Args:
+        axes: Each is `{key: values}`, or a list of `{key: value}` for keys that change together.
+            If those have a `name`, a trial's name is made of them.
+
+    Returns:
+        A tuple with one `{key: value}` for each trial. Join two grids with `+`.
+
+    Example:
+        >>> trials = mammojax.grid({"model.freeze": ["layer3", "all"], "corrupt.labels": [0, 0.2]})
+        >>> len(trials), trials[1]
+        (4, {'model.freeze': 'layer3', 'corrupt.labels': 0.2})
     """
     expanded: list[list[Point]] = []
     for axis in axes:

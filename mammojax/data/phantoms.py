@@ -5,13 +5,20 @@ spiculated, irregular and dense. The two classes' severities overlap, so no mode
 A phantom is a continuous picture that depends only on its patient and view, sampled at any size.
 """
 
+from pathlib import Path
 from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
+from PIL import Image
+
+from mammojax.data.written import write_table
+from mammojax.errors import UserError
 
 VERSION = 1  # Part of the phantoms' identity: raise it whenever their pictures change.
 VIEWS = ("CC", "MLO")
+SIZE = 64
+_ORIGIN = "synthetic phantom"  # in the column `origin` of a manifest that `write_phantoms` wrote
 _SEPARATION = 1.7  # Between the classes' mean severities, in standard deviations: AUC 0.89 at best.
 _WAVES = 48  # Cosines along each axis of the background.
 _ANGLES = np.linspace(-np.pi, np.pi, 360, dtype=np.float32)
@@ -62,6 +69,51 @@ class Phantoms:
         x, y, radius = self._circle[row].tolist()
         mass = _mass(random, (axis - x) / radius, (axis[:, None] - y) / radius, malignancy)
         return np.clip(90 + tissue + (55 + 30 * malignancy) * mass, 0, 255)
+
+
+def write_phantoms(
+    folder: str | Path, patients: int = 200, first: int = 0, size: int = SIZE
+) -> Path:
+    """Writes synthetic masses as PNG files with a `manifest.csv`, to try mammojax without data.
+
+    Results on them are marked as synthetic. Repeating the call changes nothing.
+
+    Args:
+        folder: A new or empty folder.
+        patients: How many, with two views each. Every second patient is malignant.
+        first: The first patient's number. Sets whose numbers do not overlap share no patient.
+        size: The pictures' side in pixels.
+
+    Returns:
+        The manifest.
+
+    Example:
+        >>> mammojax.write_phantoms("my-masses", patients=24).name
+        'manifest.csv'
+        >>> mammojax.write_phantoms("new-masses", patients=12, first=1000).name
+        'manifest.csv'
+    """
+    if not (patients > 0 and first >= 0 and first + patients <= 100_000 and 16 <= size <= 2048):
+        raise UserError("Phantoms' patient numbers are 0 to 99,999, and their size is 16 to 2,048.")
+    made, folder = Phantoms(first + patients), Path(folder).expanduser()
+    table = made.table.loc[first * len(VIEWS) :, ["roi", "patient", "view", "density"]]
+    table.insert(0, "image", table.pop("roi") + f"_{size}.png")
+    table.insert(1, "label", made.table["label"].map({0: "benign", 1: "malignant"}))
+    manifest, names = folder / "manifest.csv", set(table["image"])
+    held = {path.name for path in folder.glob("*")} - {manifest.name}
+    if not (held == names if manifest.exists() else held <= names):
+        raise UserError(f"{folder} holds other files. Give a new folder for the phantoms.")
+    folder.mkdir(parents=True, exist_ok=True)
+    for row, name in table["image"].items():
+        Image.fromarray(made.render(row, size).round().astype(np.uint8)).save(folder / name)
+    if not manifest.exists():  # it may have columns that the user added
+        write_table(table.assign(origin=_ORIGIN), manifest)
+    return manifest
+
+
+def holds_phantoms(table: pd.DataFrame) -> bool:
+    """Whether any of a manifest's rows are from `write_phantoms`."""
+    return "origin" in table and bool((table["origin"] == _ORIGIN).any())
 
 
 def _texture(random: np.random.RandomState, axis: np.ndarray) -> np.ndarray:

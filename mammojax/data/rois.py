@@ -19,7 +19,6 @@ from mammojax.data.traits import measure_traits
 from mammojax.errors import UserError
 from mammojax.storage import digest
 
-PHANTOM_SIZE = 64
 _BATCH = 32  # Images that a thread reads in one go.
 _THREADS = 4  # Few, since much of the work on a small image holds the interpreter lock.
 
@@ -63,7 +62,7 @@ def load_rois(data: DataSettings, default_size: int, pictures: Pictures | None =
     """
     fixed_range(data.intensity)
     if not data.path:
-        return _phantom_rois(data.phantom_patients, data.size or PHANTOM_SIZE, data.intensity)
+        return _phantom_rois(data.phantom_patients, data.size or phantoms.SIZE, data.intensity)
     sets = open_sets(data.path, True, data.ids_clash, data.patient_pattern)
     rois = decode(sets, data.size, data.intensity, default_size, pictures)
     return replace(rois, patient_pattern=data.patient_pattern)
@@ -84,13 +83,24 @@ def read_rois(
     labelled: bool = True,
     patient_pattern: str | None = None,
 ) -> Rois:
-    """Reads a manifest, a folder with one, class folders or a TFDS folder, or a list as one set.
+    """Reads a data set into memory, as a network would get it.
 
-    `size`, `intensity` and `patient_pattern` are as in the config's `data`. Unlabelled, a
-    manifest needs only `image`, and one image or a folder of images needs none.
+    Args:
+        path: A manifest, a folder with one, class folders or a TFDS folder. A list is joined.
+        size: The side in pixels. By default, square ROIs of one size stay as stored.
+        intensity: How grey values are scaled to 0-255, as in the key `data.intensity`.
+        default_size: The side if `size` is not given and the ROIs differ in shape.
+        labelled: If false, a manifest needs only `image`, and a folder of images needs no manifest.
+        patient_pattern: A regular expression whose first group is the patient in an image's path.
 
-    >>> rois = read_rois("my-masses", size=128)  # doctest: +SKIP
-    >>> rois.table["label"], rois.pixels  # [roi] and float32 [roi, 128, 128]  # doctest: +SKIP
+    Returns:
+        An object with `table`, a data frame in which `label` is 1 for malignant and 0 for benign,
+        and `pixels`, float32 `[roi, size, size]`. Both are sorted by `roi`.
+
+    Example:
+        >>> rois = mammojax.read_rois("my-masses", size=128)
+        >>> rois.pixels.shape, int(rois.table["label"].sum())
+        ((48, 128, 128), 24)
     """
     sets = open_sets(path, labelled, patient_pattern=patient_pattern)
     return decode(sets, size, intensity, default_size)
@@ -127,7 +137,7 @@ def decode(
             pixels = _fill(to_row, count, default_size, square=False)
     preparation = sets.preparations[0] if all(sets.preparations) else None
     rois = _assemble(sets.table, pixels, noted, intensity, sets.source)
-    return replace(rois, preparation=preparation)
+    return replace(rois, preparation=preparation, synthetic=phantoms.holds_phantoms(sets.table))
 
 
 def _phantom_rois(patients: int, size: int, intensity: str) -> Rois:

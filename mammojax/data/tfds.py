@@ -5,6 +5,7 @@ import re
 import tempfile
 import threading
 from collections.abc import Iterator
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -21,16 +22,28 @@ _OWN_FEATURES = ("roi", "patient", "label")
 
 
 def export_tfds(prepared: str | Path, out: str | Path) -> Path:
-    """Writes a manifest's ROIs, as stored, to the TFDS data directory `out`.
+    """Writes a manifest's ROIs, with their stored pixels, as a tensorflow-datasets data set.
 
-    Returns the data set's own folder. `data.path` takes either that or `out`.
+    It needs the `tfds` extra.
+
+    Args:
+        prepared: A manifest, or a folder with one.
+        out: The TFDS data directory.
+
+    Returns:
+        The data set's own folder. `data.path` takes either that or `out`.
+
+    Example:
+        >>> mammojax.export_tfds("my-masses", "tfds").parts[-3:]
+        ('tfds', 'mammojax_rois', '1.0.0')
     """
     tfds = _import_tfds()
     out = Path(out).expanduser().absolute()
     if (folder := out / _NAME / _VERSION).exists():  # TFDS would keep it, and report success.
         raise UserError(f"{folder} already holds a data set. Remove it, or give another folder.")
     builder = _builder(open_manifest(find_manifest(Path(prepared).expanduser())), out)
-    with tempfile.TemporaryDirectory() as no_downloads:
+    # TFDS announces a download, and there is none.
+    with tempfile.TemporaryDirectory() as no_downloads, redirect_stdout(None):
         builder.download_and_prepare(
             download_dir=no_downloads,
             download_config=tfds.download.DownloadConfig(try_download_gcs=False),

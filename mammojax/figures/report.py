@@ -119,28 +119,30 @@ def write_report(
     sensitivity: float | None = None,
     show: Sequence[str] | None = None,
 ) -> dict[str, Any]:
-    """Writes a run's `summary.json`, `tables/`, `figures/`, label audit and `report.html`.
+    """Writes a run's report, tables and figures again, as `python -m mammojax.report` does.
 
-    Figures and tables that no longer apply are removed; other files stay.
+    Figures and tables that no longer apply are removed. Other files stay.
 
     Args:
         workdir: A finished run.
-        metrics: Your own, by name. Each takes one replica's `labels` [roi] of 0 and 1 and its
-            `scores` [roi], and gives a number. The mean over replicas joins the results.
+        metrics: Your own, by name. Each takes one replica's `labels` `[roi]` of 0 and 1 and its
+            `scores` `[roi]`, and returns a number. The mean over replicas joins the results.
         figures: Your own, by file name. Each takes what `load_results` gives, and returns a
             matplotlib figure.
-        readers, threshold, sensitivity, show: In place of the config's `report` keys.
+        readers: Manifest columns of radiologists' ratings, to compare with.
+        threshold: Your own score from which a mass is called malignant.
+        sensitivity: What the threshold otherwise aims for.
+        show: Columns whose values the report prints even if they could be dates or paths.
 
     Returns:
         The content of `summary.json`.
 
     Example:
-        >>> from sklearn.metrics import average_precision_score
-        >>> def histogram(results):
-        ...     figure = matplotlib.figure.Figure()
-        ...     figure.subplots().hist(results.predictions["score"])
-        ...     return figure
-        >>> write_report("runs/mine", {"AP": average_precision_score}, {"scores": histogram})
+        >>> def gap(labels, scores):
+        ...     return scores[labels == 1].mean() - scores[labels == 0].mean()
+        >>> summary = mammojax.write_report("runs/mine", metrics={"Gap": gap})
+        >>> list(summary["trials"][0]["metrics"])
+        ['Gap']
     """
     workdir = Path(workdir).expanduser()
     results = load_results(workdir)

@@ -41,21 +41,39 @@ class Ensemble:
     rule: Rule  # its threshold and recalibration, which only those patients had a say in
 
     def score(self, images: Iterable[np.ndarray], covariates: Any = None) -> np.ndarray:
-        """The probability of malignancy of each grey ROI, as stored and of any size.
+        """Each ROI's probability of malignancy.
 
-        A run with `model.covariates` needs those columns too: a data frame, or lists by name.
+        Args:
+            images: Grey ROIs as stored, each `[height, width]` of any size. They are resized and
+                scaled as in training.
+            covariates: For a run with `model.covariates`: those columns, as a data frame or as in
+                `{"age": [54, 61]}`.
 
-        >>> model.score(images, {"age": [54, 61]})
+        Returns:
+            Numbers from 0 to 1, `[roi]`.
+
+        Example:
+            >>> model.score(images).shape
+            (24,)
         """
         return self.score_inputs(self._inputs(images), covariates)
 
     def embed(self, images: Iterable[np.ndarray], stage: str = "") -> np.ndarray:
-        """Each ROI's features at a stage, averaged over positions and views: [roi, feature].
+        """Each ROI's features, averaged over positions and views.
 
-        The default stage is the one that feeds the head. Where the stage was trained, each replica
-        has channels of its own, and they stand side by side, as do those of an ensemble's members.
+        Where the stage was trained, each replica has features of its own, and they stand side by
+        side, as do those of an ensemble's members. For one set, load a single `fold` and `seed`.
 
-        >>> features = load_model("runs/mine", fold=0, seed=0).embed(images, "layer3")
+        Args:
+            images: As for `score`.
+            stage: Whose output to take. The default is the stage that feeds the head.
+
+        Returns:
+            `[roi, feature]`.
+
+        Example:
+            >>> model.embed(images, "layer3").shape
+            (24, ...)
         """
         inputs = self._inputs(images)
         with progress("Features", sum(map(len, inputs))) as advance:
@@ -65,7 +83,19 @@ class Ensemble:
     def saliency(
         self, images: Iterable[np.ndarray], stage: str = "", covariates: Any = None
     ) -> np.ndarray:
-        """Grad-CAM of each ROI for the class that it is called, from 0 to 1: [roi, size, size]."""
+        """Grad-CAM maps, which show where the evidence for each ROI's call lies.
+
+        Args:
+            images, covariates: As for `score`.
+            stage: Whose evidence to show. The default is the deepest with a map of at least 4 x 4.
+
+        Returns:
+            `[roi, size, size]` at the model's input size, each map scaled from 0 to 1.
+
+        Example:
+            >>> model.saliency(images).shape
+            (24, 64, 64)
+        """
         stages, inputs = self.saliency_stages(stage), self._inputs(images)
         return np.stack(list(self.heat_maps(inputs, self.score_inputs(inputs, covariates), stages)))
 
@@ -110,16 +140,21 @@ def load_model(
     seed: int | None = None,
     config: Config | None = None,
 ) -> Ensemble:
-    """A finished run's models, ready to score new ROIs.
+    """Loads a finished run's model, ready to score new ROIs.
 
     Args:
-        workdir: The run's folder.
-        trial: Which trial of a study. One with an ensemble needs none.
-        fold, seed: Take only these replicas. The default is all of them.
+        workdir: A finished run.
+        trial: Which trial, if the run has several and no ensemble.
+        fold, seed: Take only these replicas. The default is to average all of them.
         config: For a run with your own network or head: the config, or its file, that defines
             them. It supplies only that code; all settings come from the workdir.
 
-    >>> scores = load_model("runs/mine").score(images)
+    Returns:
+        A model with the methods `score`, `embed` and `saliency`.
+
+    Example:
+        >>> model = mammojax.load_model("runs/mine")
+        >>> images = mammojax.read_rois("new-masses").pixels
     """
     workdir = Path(workdir).expanduser()
     results = load_results(workdir)

@@ -18,10 +18,19 @@ from mammojax.training.scoring import mean_probability, score_stages
 
 
 def export_model(ensemble: Ensemble, file: str | Path) -> None:
-    """Writes one replica for CPU and CUDA: float32 inputs [batch, size, size] to scores [batch].
+    """Writes one replica as a file that runs with JAX alone, on a CPU or CUDA.
 
-    With `model.covariates`, a second input has them as in the manifest, [batch, column], with NaN
-    for a missing one.
+    The exported function takes float32 `[batch, size, size]`, already resized and scaled as in
+    training, and returns scores `[batch]`. With `model.covariates`, a second input has those as in
+    the manifest, `[batch, column]`, with NaN for a missing one.
+
+    Args:
+        ensemble: From `load_model`, with one `fold` and `seed`.
+        file: Where to write it.
+
+    Example:
+        >>> replica = mammojax.load_model("runs/mine", fold=0, seed=0)
+        >>> mammojax.export_model(replica, "mine.stablehlo")
     """
     member, *others = ensemble.members
     if others or len(member.replicas) > 1:

@@ -90,17 +90,23 @@ def score_rois(
     ids_clash: bool = False,
     patient_pattern: str | None = None,
 ) -> pd.DataFrame:
-    """The table that `predict` writes, with a row for each ROI.
+    """Scores ROIs on disk, as `python -m mammojax.predict` does.
 
     Args:
-        ensemble: From `load_model`.
+        ensemble: The model, from `load_model`.
         path: A manifest, a folder of images or of classes, or one image. Or a list of such sets.
-        saliency: A folder for Grad-CAM pictures of `stage`. Their names go into that column.
-        ids_clash: A patient with a training patient's id is someone else.
+        saliency: A folder for Grad-CAM pictures. Their names go into the column `saliency`.
+        stage: The stage that those pictures show.
+        ids_clash: Set it if these patients' ids only happen to equal training patients' ids.
         patient_pattern: Finds the patients in the images' paths. The default is the run's own.
 
-    >>> scores = score_rois(load_model("runs/mine"), "new-masses")
-    >>> scores.query("not trained_on and unusual == ''")[["roi", "score", "call"]]
+    Returns:
+        A data frame with a row for each ROI. docs/using-models.md lists its columns.
+
+    Example:
+        >>> scores = mammojax.score_rois(mammojax.load_model("runs/mine"), "new-masses")
+        >>> scores.query("not trained_on")[["roi", "score", "call"]].shape
+        (24, 3)
     """
     sets = open_new(ensemble.data, path, ids_clash, patient_pattern)
     return score_set(ensemble, sets, ids_clash, saliency, stage).table

@@ -26,6 +26,7 @@ from mammojax.analysis.validation import (
 from mammojax.config.loading import Config
 from mammojax.data.census import census
 from mammojax.data.patient_patterns import pattern_advice
+from mammojax.data.phantoms import holds_phantoms
 from mammojax.data.seen import BY_ID, BY_PICTURE
 from mammojax.data.sets import PATTERN_OPTION, OpenSets, Paths, image_paths, open_new
 from mammojax.errors import UserError, unknown
@@ -66,31 +67,33 @@ def validate_models(
     metrics: Mapping[str, Metric] | None = None,
     figures: OwnFigures | None = None,
 ) -> dict[str, Any]:
-    """Writes `predictions.csv`, `summary.json`, `report.html` and a run's other results to `out`.
+    """Tests finished models on new labelled ROIs, as `python -m mammojax.validate` does.
 
     Patients and pictures that a model was trained on are left out, and counted. Several models are
     judged on the same ROIs, and compared in pairs.
 
     Args:
         workdirs: One finished run, or several.
-        data: The labelled ROIs that they score, as `data.path` takes them.
-        scores: Tables of other models' scores, with `roi, patient, label, score`.
+        data: The labelled ROIs, in any form that `data.path` takes.
+        out: The folder for `report.html`, `predictions.csv`, `summary.json`, tables and figures.
+        scores: Tables of other models' scores, with the columns `roi, patient, label, score`.
         trials: Which trials of a study. By default its ensemble, or else all.
-        readers: Columns of radiologists' ratings.
-        sensitivity: What the threshold aims for, on a run's out-of-fold scores.
-        threshold: Your own, for every model.
-        ids_clash: A patient with a training patient's id is someone else.
+        readers: Manifest columns of radiologists' ratings, to compare with.
+        sensitivity: What the threshold aims for, on the training run's held-out scores.
+        threshold: Your own score from which a mass is called malignant, for every model.
+        ids_clash: Set it if these patients' ids only happen to equal training patients' ids.
         patient_pattern: Finds the patients in the images' paths. The default is the run's own.
         config: The config, or its file, that defines a run's own network or head.
-        show: Columns whose values the report prints as typed.
+        show: Columns whose values the report prints even if they could be dates or paths.
         metrics, figures: Your own, as for `write_report`.
 
     Returns:
         The content of `summary.json`.
 
     Example:
-        >>> summary = validate_models("runs/mine", "new-masses", out="external", readers=["birads"])
-        >>> summary["trials"][0]["auc_ci"], summary["readers"][0]["difference_ci"]
+        >>> summary = mammojax.validate_models("runs/mine", "new-masses", out="validation")
+        >>> summary["validation"]["patients"], len(summary["trials"][0]["auc_ci"])
+        (12, 2)
     """
     out, files = Path(out).expanduser(), _paths(scores)
     if bool(_paths(workdirs)) != bool(_paths(data)) or not (files or _paths(data)):
@@ -126,7 +129,8 @@ def validate_models(
     ]
 
     about = {
-        "synthetic": any(each.run.results.synthetic for each in own),
+        "synthetic": any(each.run.results.synthetic for each in own)
+        or any(map(holds_phantoms, described)),
         "preparation": scored[0][1].rois.preparation if scored else None,
         "ids_clash": ids_clash,
     }

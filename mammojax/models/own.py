@@ -33,19 +33,26 @@ _ROWS = 3  # of the batch that a stage is tried on
 
 
 class Network:
-    """Your own network for `model.name`: named stages of stock Flax Linen modules, in order.
+    """Your own network for `model.name`, made of ordinary Flax Linen modules.
 
-    The first stage gets grey values of 0-255 as [batch, height, width, 1], and each returns one
-    array with the batch first and the channels last. A stage gets `train` if its `__call__` names
-    it. The package adds the average over positions, and the head.
+    The first stage gets grey values of 0-255 as `[batch, height, width, 1]`. Each stage returns one
+    array, with the batch first and the channels last, and gets `train` if its `__call__` names it.
+    mammojax adds the average over positions, and the head.
 
     Args:
-        stages: The modules by name. `model.freeze`, `model.tap` and Grad-CAM take these names.
+        stages: The modules by name, in order. `model.freeze`, `model.tap` and Grad-CAM take these
+            names.
         name: What reports call the network. The default joins the names of the modules' classes.
 
-    >>> config.model.name = Network({"stem": nn.Conv(16, (5, 5), 2), "block": Block(64)})
-    >>> config.model.weights = "random"
-    >>> config.model.freeze = "C0"
+    Example:
+        >>> import flax.linen as nn
+        >>> stem = nn.Sequential([lambda x: x / 255, nn.Conv(8, (5, 5), 2), nn.relu])
+        >>> config = mammojax.default_config()
+        >>> config.model.name = mammojax.Network({"stem": stem, "block": nn.Conv(16, (3, 3))})
+        >>> config.model.weights = "random"
+        >>> config.model.freeze = "C0"  # train every stage
+        >>> mammojax.estimate_study(config)[0].replicas
+        20
     """
 
     def __init__(self, stages: Mapping[str, nn.Module], name: str = "") -> None:

@@ -54,14 +54,44 @@ def prepare_rois(
     workers: int | None = None,
     dry_run: bool = False,
 ) -> Prepared:
-    """Cuts an ROI for each lesion of `source` into `out`, and keeps those that are done already.
+    """Cuts an ROI around each lesion of whole mammograms, as `python -m mammojax.prepare` does.
 
-    The arguments are the options of `python -m mammojax.prepare`, which docs/prepare.md and
-    docs/annotations.md explain. A `dry_run` reads no image, writes nothing and needs no `out`.
+    ROIs that `out` already holds are kept. docs/prepare.md and docs/annotations.md say more.
 
-    >>> prepared = prepare_rois("export", "rois", preset="lesion", join="pathology.csv",
-    ...                         patient_pattern="^([0-9]+)_")  # doctest: +SKIP
-    >>> prepared.counts, prepared.rois, prepared.skipped  # Data frames.  # doctest: +SKIP
+    Args:
+        source: A collection's folder, an annotation tool's export, or a table of lesions.
+        out: The folder for the ROIs.
+        preset: How to cut: `samala`, `tsochatzidis` or `lesion`.
+        window: The side of the cut, in place of the preset's: `40mm`, `512px` or `1.5x` the lesion.
+        size: The ROI's side in pixels, in place of the preset's.
+        exclude_large: Whether to skip lesions that are larger than the window.
+        background: Whether to subtract the background.
+        windowing: Whether to apply a DICOM file's display window. The default is to.
+        kind: The format of `source`, if it is not recognised.
+        tables: The annotations, if they lie outside `source`.
+        abnormality: For CBIS-DDSM and mini-MIAS: `mass`, `calcification` or `all`.
+        columns: Your table's name for a field, as in `{"patient": "study_id"}`.
+        labels: What each value of the label means: `benign`, `malignant` or `skip`.
+        where: Keeps the rows whose column holds a word, as in `{"category": "Mass"}`.
+        patient_pattern: A regular expression whose first group is the patient in an image's path.
+        join: A second table, with labels or patients.
+        join_on: The columns that must match, as `{in source: in the second table}`.
+        sheet, join_sheet: Which sheet to read, if `source` or `join` is a workbook.
+        axes: Corrects positions: `mirror-x`, `mirror-y` or `swap`.
+        spacing_mm: The pixel spacing of images that state none.
+        bits: The bits in use in 16-bit images. The default follows the brightest pixel.
+        workers: How many processes. The default is one for each core.
+        dry_run: Only count the lesions. It reads no image, writes nothing and needs no `out`.
+
+    Returns:
+        An object with the data frames `rois` and `skipped`, as in their CSV files, and `counts`.
+
+    Example:
+        >>> prepared = mammojax.prepare_rois(
+        ...     "export", "cut", preset="lesion", join="pathology.csv", patient_pattern="^([0-9]+)_"
+        ... )
+        >>> list(prepared.counts.columns)
+        ['benign', 'malignant', 'all']
     """
     source = _absolute(source)
     settings = choose_settings(preset, window, size, exclude_large, background, windowing)

@@ -13,9 +13,20 @@ from mammojax.study.workdir import replicas_of, stored_run
 
 
 def describe_checkpoints(workdir: str | Path, config: Config | None = None) -> list[dict[str, Any]]:
-    """For each replica with a checkpoint: its step, and each stage's shapes, freezing and RMSD.
+    """Lists the weights that a run has kept, as `python -m mammojax.inspect_checkpoint` does.
 
-    It needs none of the user's code. Given a `config`, it checks that this has the run's modules.
+    Args:
+        workdir: A run.
+        config: A config or its file. If given, it must define the run's own network and head.
+
+    Returns:
+        A dictionary for each replica, with its `trial`, `fold`, `seed`, `step` and `stages`.
+        A stage has its `name`, whether it was `frozen`, its `rmsd`, and its `weights`' shapes.
+
+    Example:
+        >>> replica = mammojax.describe_checkpoints("runs/mine")[0]
+        >>> [stage["name"] for stage in replica["stages"] if not stage["frozen"]]
+        ['head']
     """
     workdir = Path(workdir).expanduser()
     run = stored_run(workdir)

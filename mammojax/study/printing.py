@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from mammojax.config.trials import ENSEMBLE
 from mammojax.figures.printing import print_readers
 from mammojax.study.estimates import Forecast
 from mammojax.terminal import print_table
@@ -29,8 +30,10 @@ def print_summary(summary: dict[str, Any], workdir: str | Path) -> None:
         for trial in summary["trials"] + summary.get("selected", [])
     ]
     title = "Held-out results" + (" on synthetic phantoms" if summary["synthetic"] else "")
-    header = ("Trial", "AUC", "SD, folds", "95% interval", "Accuracy", "Train AUC", "Replicas")
+    header = ("Trial", "AUC", "SD of folds", "95% interval", "Accuracy", "Train AUC", "Replicas")
     print_table(title, header, rows)
+    if len(rows) > 1 and rows[0][0] == ENSEMBLE:
+        print(f"The row {ENSEMBLE!r} is the result, and the model that predict and validate use.")
     _print_membership(summary)
     print_readers(summary)
     print(f"Report: {Path(workdir) / 'report.html'}")
@@ -58,7 +61,16 @@ def print_estimates(estimates: Sequence[Forecast]) -> None:
         )
         for each in estimates
     ]
-    header = ("Trials", "To train", "Cached through", "Bank", "Stacked", "Time", "Memory", "Disk")
+    header = (
+        "Trials",
+        "To train",
+        "Run once up to",
+        "Its output",
+        "At a time",
+        "Time",
+        "Memory",
+        "Disk",
+    )
     print_table("Plan: one row per group of trials that train together", header, rows)
     print(
         f"In all about {_duration(sum(each.seconds for each in estimates))} if no replica stops "

@@ -72,10 +72,26 @@ class _Work:
 def run_study(
     config: Config, workdir: str | Path | None = None, only: Sequence[str] = ()
 ) -> dict[str, Any]:
-    """Runs a config or study into `workdir`, and returns the content of its `summary.json`.
+    """Trains and writes the report, as `python -m mammojax.run` does.
 
-    `only` holds patterns for the names of the trials to run. Of several processes, the first
-    returns the summary and the others an empty one.
+    Only what the workdir lacks is trained, so the same call resumes a run or adds seeds to it.
+
+    Args:
+        config: A config, or the path of its file.
+        workdir: The folder for the results. The default is `runs/` and the config's name.
+        only: Runs only the trials whose names match one of these patterns, as in `["GoogLeNet*"]`.
+
+    Returns:
+        The content of `summary.json`: see docs/statistics.md. If several processes share the study,
+        all but the first get an empty dictionary.
+
+    Example:
+        >>> config = mammojax.load_config("configs/quickstart.py", {"seeds": 1})
+        >>> config.data.path = "my-masses"
+        >>> trial = mammojax.run_study(config, "runs/mine")["trials"][0]
+        >>> low, high = trial["auc_ci"]
+        >>> low < trial["auc_mean"] < high
+        True
     """
     with reused_memory(), kept_compilations():
         work = _checked_work(config, workdir, only)
@@ -89,7 +105,21 @@ def run_study(
 def estimate_study(
     config: Config, workdir: str | Path | None = None, only: Sequence[str] = ()
 ) -> list[Forecast]:
-    """What `run_study` would do, by group of stacked trials. It writes nothing in `workdir`."""
+    """Estimates the time, memory and disk that `run_study` would need, as `--dry_run` does.
+
+    Args:
+        config, workdir, only: As for `run_study`. Nothing is written in `workdir`.
+
+    Returns:
+        An estimate for each group of trials that train together. It has the `trials`' names, the
+        counts of `replicas` and of those still `to_train`, `seconds`, `memory_bytes` and
+        `disk_bytes`.
+
+    Example:
+        >>> (estimate,) = mammojax.estimate_study("configs/quickstart.py")
+        >>> estimate.trials, estimate.to_train
+        (['quickstart'], 20)
+    """
     work = _checked_work(config, workdir, only)
     return estimate_groups([(g, work.pending(g.replicas)) for g in work.groups], work.keep)
 

@@ -12,6 +12,7 @@ from PIL import Image
 
 from mammojax.config.defaults import default_config
 from mammojax.data import manifest as manifests
+from mammojax.data.phantoms import write_phantoms
 from mammojax.data.rois import load_rois, read_rois
 from mammojax.data.tfds import export_tfds
 from mammojax.errors import UserError
@@ -208,6 +209,21 @@ def test_phantoms_are_one_picture_at_any_size_and_count():
     halved = large.pixels.reshape(24, 64, 2, 64, 2).mean((2, 4))
     assert np.corrcoef(halved.ravel(), small.pixels.ravel())[0, 1] > 0.99
     np.testing.assert_array_equal(load(phantom_patients=20).pixels[:24], small.pixels)
+
+
+def test_written_phantoms_are_the_same_pictures_stay_synthetic_and_overwrite_nothing(tmp_path):
+    manifest = write_phantoms(tmp_path, patients=4, first=8)
+    manifest.write_text(edited := manifest.read_text().replace("density", "acr"))
+    assert write_phantoms(tmp_path, patients=4, first=8).read_text() == edited
+    written, drawn = (
+        load(path=str(tmp_path), intensity="raw"),
+        load(phantom_patients=12, intensity="raw"),
+    )
+    np.testing.assert_allclose(written.pixels, drawn.pixels[16:], atol=0.5)
+    assert written.table["label"].tolist() == drawn.table["label"][16:].tolist()
+    assert written.synthetic
+    with pytest.raises(UserError, match="holds other files"):
+        write_phantoms(tmp_path, patients=5, first=8)
 
 
 def test_phantom_masses_lie_where_the_table_says():

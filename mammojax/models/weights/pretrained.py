@@ -20,7 +20,19 @@ _FORMAT = "mammojax-weights-1"
 
 
 def convert_weights(name: str, file: str | Path | None = None) -> Path:
-    """Converts a network's weight file, downloaded if none is given, into the cache."""
+    """Puts a network's pretrained weights into the cache, so that runs need no download.
+
+    Args:
+        name: A network of docs/networks.md.
+        file: Its `.onnx`, `.safetensors` or `.pth` file. The default is to download that.
+
+    Returns:
+        The file in the cache.
+
+    Example:
+        >>> mammojax.convert_weights("googlenet", "googlenet-12.onnx").name
+        'googlenet.safetensors'
+    """
     architecture = find_architecture(name)
     if local_folder(name):
         raise UserError(f"A folder needs no conversion: pass --config.model.name={name}.")
