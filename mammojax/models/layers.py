@@ -15,6 +15,7 @@ import numpy as np
 from jax import Array, lax
 
 from mammojax.models.mode import Mode, path_of
+from mammojax.models.ops.backend import stored
 from mammojax.models.ops.convolution import convolve, mix_channels
 
 EPSILON = 1e-5
@@ -148,7 +149,7 @@ class LayerNorm(Layer):
 
 def gelu(x: Array) -> Array:
     """The exact one. JAX's goes through the slower erfc."""
-    return x * (1 + lax.erf(x * 0.5**0.5)) / 2
+    return stored(x * (1 + lax.erf(x * 0.5**0.5)) / 2)
 
 
 class Dropout(nn.Module):

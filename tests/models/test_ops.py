@@ -44,6 +44,7 @@ def assert_rewrite_equals_plain(function, *arguments):
         (7, 8, 6, 1, 1, 0, 1),
         (7, 8, 12, 1, 2, 0, 1),
         (9, 8, 6, 3, 2, 1, 1),
+        (15, 16, 2, 3, 2, 1, 1),
         (17, 16, 1, 7, 2, 3, 1),
         (27, 30, 1, 11, 4, 0, 1),
     ],
@@ -53,17 +54,20 @@ def test_convolution(height, width, channels, size, stride, padding, groups):
     assert_rewrite_equals_plain(lambda x, k: convolve(x, k, stride, padding), x, kernel)
 
 
-@pytest.mark.parametrize(("size", "tile"), [(3, 2), (3, 3), (3, 5), (3, 6), (5, 3)])
-def test_winograd_with_any_tile(size, tile):
+@pytest.mark.parametrize(
+    ("size", "stride", "tile"), [(3, 1, 2), (3, 1, 5), (3, 1, 6), (5, 1, 3), (3, 2, 3), (3, 2, 6)]
+)
+def test_winograd_with_any_tile(size, stride, tile):
     x, kernel = normal(7, 5, 2, 3), normal(size, size, 3, 4)
-    ours = compile_network(lambda x, k: winograd_convolve(x, k, tile))(x, kernel)
+    ours = compile_network(lambda x, k: winograd_convolve(x, k, stride, tile))(x, kernel)
     windows = sliding_window_view(np.pad(x, [(size // 2,)] * 2 + [(0,)] * 2), (size, size), (0, 1))
-    np.testing.assert_allclose(ours, np.einsum("hwncij,ijck->hwnk", windows, kernel), atol=1e-4)
+    expected = np.einsum("hwncij,ijck->hwnk", windows[::stride, ::stride], kernel)
+    np.testing.assert_allclose(ours, expected, atol=1e-4)
 
 
 def test_tiles_fit_the_map_unless_the_batch_is_too_small_to_pay_for_them():
-    assert [best_tile(side, side, 32, 3) for side in (1, 3, 5, 10, 12, 32)] == [0, 3, 5, 5, 6, 4]
-    assert best_tile(3, 3, 1, 3) == 0
+    assert [best_tile(side, side, 32, 3, 1) for side in (1, 3, 5, 10, 12, 32)] == [0, 3, 5, 5, 6, 4]
+    assert best_tile(3, 3, 1, 3, 1) == 0
 
 
 def test_a_dense_layer_that_is_far_larger_than_its_batch():

@@ -18,7 +18,7 @@ def use_cpu_rewrites() -> bool:
 
 
 def stored(x: jax.Array) -> jax.Array:
-    """Marks a residual sum, which a CPU would otherwise add up anew in every later block."""
+    """Marks what a CPU would otherwise compute anew for each use, such as a residual sum."""
     return jax.lax.optimization_barrier(x) if use_cpu_rewrites() else x
 
 

@@ -45,13 +45,12 @@ def convolve(
         return jnp.concatenate([convolve(*pair, stride, padding) for pair in pairs], axis=-1)
     if (
         on_cpu()
-        and size in (3, 5)
-        and (stride, padding) == (1, size // 2)
+        and (size, stride, padding) in ((3, 1, 1), (3, 2, 1), (5, 1, 2))
         and channels > 1
         and x.dtype == jnp.float32  # the transforms amplify bfloat16's rounding too much
-        and (tile := best_tile(height, width, batch, size))
+        and (tile := best_tile(height, width, batch, size, stride))
     ):
-        return winograd_convolve(x, kernel, tile)
+        return winograd_convolve(x, kernel, stride, tile)
     padded = jnp.pad(x, [(padding, padding)] * 2 + [(0, 0)] * 2)
     kernel = kernel.reshape(-1, kernel.shape[-1])
     if channels == 1 and on_cpu():
