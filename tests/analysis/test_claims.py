@@ -62,6 +62,16 @@ def test_a_ladder_whose_auc_falls_and_whose_rmsd_rises_with_depth():
     }
 
 
+def test_an_alexnet_with_new_dense_layers_is_judged_on_its_convolutions_alone():
+    ladder = [workdirs.model("alexnet_tv", f"C{depth}") for depth in range(6)]
+    results = workdirs.make_results(ladder, patients=2000, seeds=5)
+    results.rmsd.loc[results.rmsd["stage"] == "conv1", "rmsd"] *= 20
+    results.rmsd.loc[~results.rmsd["stage"].str.startswith("conv"), "rmsd"] *= 1000
+    found = words("samala", results)
+    assert found.pop("RMSD peaks in AlexNet-tv's first layer") == "reproduced"
+    assert list(found) == ["Freezing only AlexNet-tv's first layers is best"]
+
+
 def test_a_corruption_study_in_which_every_stage_moves_more_under_noise():
     results = workdirs.make_results(workdirs.corruption_study(), patients=400, seeds=5)
     head = results.replicas["trial"].str.contains("I5c")
