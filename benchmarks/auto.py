@@ -63,7 +63,8 @@ def main() -> None:
                 flags.append(f"--config.data.path={folder / 'manifest.csv'}")
                 if name != "whole":  # Grad-CAM would only take time
                     flags.append("--config.checkpoint.keep=none")
-                run = python(["-m", "mammojax.run", *flags], MAMMOJAX_CACHE=str(folder / "cache"))
+                cold = {"MAMMOJAX_CACHE": str(folder / "cache")} if name == "whole" else {}
+                run = python(["-m", "mammojax.run", *flags], **cold)
                 trial = json.loads((workdir / "summary.json").read_text())["trials"][0]
                 runs.append((config, trial["auc_mean"], run.seconds, run.peak_gb))
             for config, (auc, seconds, gb) in pd.DataFrame(runs).groupby(0).mean().iterrows():
