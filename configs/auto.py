@@ -26,11 +26,6 @@ _TIERS = {
     200_000: (1, [(_RESNET, 64)]),
 }
 _GREYS = {"depth": "grey as stored", "roi": "stretched"}
-# BI-RADS descriptors, as collections name them. Those that a manifest has soften its labels.
-_DESCRIPTORS = (
-    *("assessment", "birads", "bi_rads", "finding_birads"),
-    *("margins", "margin", "mass_margins", "mass_margin", "shape", "mass_shape"),
-)
 _FINE_TUNED = {
     "model.name": "resnet18",
     "model.tap": "layer3",
@@ -48,7 +43,7 @@ def get_config(variant: str = "") -> ConfigDict:
     config = default_config()
     config.seeds = 1
     config.train.solve = True
-    config.train.targets = _DESCRIPTORS
+    config.train.targets = ("descriptors",)
     config.sweep = functools.partial(candidates, full=bool(variant))
     config.ensemble = ("*",)
     config.select.folds = 3
@@ -63,9 +58,6 @@ def candidates(settings: Settings, table: pd.DataFrame, full: bool) -> list[Poin
     greys = _GREYS if isinstance(intensity, Inherited) else {intensity: f"grey {intensity}"}
     if not isinstance(settings.model.name, Inherited) or settings.model.weights != "imagenet":
         raise ValueError("auto.py picks its own networks. Give yours to configs/quickstart.py")
-    common: Point = {"eval.views": views}
-    if settings.train.targets == _DESCRIPTORS:
-        common["train.targets"] = tuple(name for name in _DESCRIPTORS if name in table)
 
     points = {
         f"{title} {tap}, {size or own_size} px, {grey}": {
@@ -84,4 +76,4 @@ def candidates(settings: Settings, table: pd.DataFrame, full: bool) -> list[Poin
         for own_size, *rest in ((128, "layer2", 2e-3, 12), (96, "layer1", 1e-3, 8)):
             values = dict(zip(keys, (size or own_size, *rest), strict=True))
             points[f"ResNet-18 fine-tuned after {rest[0]}, {size or own_size} px"] = tuned | values
-    return [{"name": name, **common, **point} for name, point in points.items()]
+    return [{"name": name, "eval.views": views, **point} for name, point in points.items()]

@@ -112,7 +112,7 @@ class TrainSettings:
     # `cross_entropy`, `generalised` (which gives up on labels that look wrong), or your function.
     loss: str | Callable[..., Any] = field(default="cross_entropy", metadata=_OWN_CODE)
     # Manifest columns, such as `assessment`, that are mixed into the training labels. They are
-    # never inputs.
+    # never inputs. `descriptors` stands for all BI-RADS descriptors that the manifest has.
     targets: tuple[str, ...] = ()
     # Solve a frozen network's linear head exactly, in place of training it by steps.
     solve: bool = False

@@ -28,7 +28,7 @@ from mammojax.training.covariates import read_covariates
 from mammojax.training.job import Job
 from mammojax.training.model import build_model, load_weights, pretrained_paths
 from mammojax.training.recipe import Recipe, make_recipe
-from mammojax.training.targets import target_cells
+from mammojax.training.targets import target_cells, target_columns
 
 Folds = list[tuple[Fold, np.ndarray]]
 
@@ -88,11 +88,18 @@ def resolve_jobs(trials: Sequence[Trial], workdir: Path | None = None) -> list[J
     checked = []
     for trial in map(inherit, trials):
         rois = _rois_at_needed_size(trial, load)
+        trial = _with_target_columns(trial, rois)
         recipe = make_recipe(trial.settings, build_model(trial.settings, rois.pixels.shape[-1]))
         target_cells(rois.table, trial.settings.train.targets)  # these two refuse a bad column
         read_covariates(rois.table, trial.settings.model.covariates)
         checked.append((trial, rois, recipe, folds_of(trial, rois)))
     return [job_of(*parts) for parts in checked]
+
+
+def _with_target_columns(trial: Trial, rois: Rois) -> Trial:
+    train = trial.settings.train
+    train = replace(train, targets=target_columns(rois.table, train.targets))
+    return replace(trial, settings=replace(trial.settings, train=train))
 
 
 def _rois_at_needed_size(trial: Trial, load: RoiLoader) -> Rois:

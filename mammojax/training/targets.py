@@ -19,6 +19,22 @@ SHARE = 0.5  # of the columns in the target; the rest is the label
 _FEWEST_ROWS = 5  # a rarer word could only stand for its own rows' labels
 _MOST_WORDS = 50  # of one column
 _PENALTY = 10.0  # as so many rows that say nothing
+# The name in `train.targets` for all BI-RADS descriptors of a manifest, as collections call them.
+DESCRIPTORS = "descriptors"
+_DESCRIPTORS = (
+    *("assessment", "birads", "bi_rads", "finding_birads"),
+    *("margins", "margin", "mass_margins", "mass_margin", "shape", "mass_shape"),
+)
+
+
+def target_columns(table: pd.DataFrame, wanted: Sequence[str]) -> tuple[str, ...]:
+    """`train.targets`, with `descriptors` replaced by those that the table has, if any."""
+
+    def meant(name: str) -> list[str]:
+        special = column_name(name) == DESCRIPTORS and DESCRIPTORS not in table
+        return [each for each in _DESCRIPTORS if each in table] if special else [name]
+
+    return tuple(column for name in wanted for column in meant(name))
 
 
 def target_cells(table: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:

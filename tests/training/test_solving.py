@@ -79,6 +79,14 @@ def test_held_out_rois_reach_no_penalty_scaling_or_target(tmp_path):
     assert not np.allclose(first.scores, second.scores)
 
 
+def test_descriptors_stand_for_those_that_the_manifest_has(tmp_path):
+    named = described(tmp_path / "with") | {"train__targets": "mass_margins"}
+    plain = {"data__path": tiny.noise_manifest(tmp_path / "without")}
+    for settings in (named, plain):
+        found = tiny.job(**settings | {"train__targets": "Descriptors"})
+        assert found.key == tiny.job(**settings).key
+
+
 def test_targets_change_training_by_steps_and_are_part_of_the_key(tmp_path):
     settings = described(tmp_path) | {"seeds": 1, "train__learning_rate": 1e-2}
     soft, hard = (
