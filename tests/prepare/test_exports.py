@@ -213,7 +213,7 @@ def test_limits_and_choices(tmp_path, monkeypatch):
     touch(tmp_path, "p1_cc.png", "p2_cc.png")
     written = [Mark("p1_cc.png"), Mark("p2_cc.png")]
     write_coco(tmp_path, written)
-    with pytest.raises(UserError, match=r"no 'patient' column.*p2_cc\.png to p2"):
+    with pytest.raises(UserError, match=r"(?s)no 'patient' column.*p2 from \S*p2_cc\.png"):
         list_lesions(tmp_path)
     exports.write_voc(tmp_path, written)
     with pytest.raises(UserError, match="--kind voc or --kind coco"):
