@@ -38,7 +38,7 @@ PLUS_MINUS_ONE = Colour((127.5,) * 3, (127.5,) * 3)
 
 class Layer(nn.Module):
     def weight(self, name: str, *shape: int) -> Array:
-        value = self.get_variable("params", name)
+        value: Array | None = self.get_variable("params", name)
         if value is not None and value.shape == shape:  # `param` would trace the initialiser
             return value
         return self.param(name, nn.initializers.zeros, shape)

@@ -22,6 +22,7 @@ _POINTS = np.array([0, 1, -1, 2, -0.5, 0.5, -2])  # in this order, any first few
 # What it costs to read a kernel's matrix, and to transform it too, in rows of a product with it.
 _READING, _TRANSFORMING = 15, 45
 _LARGE_MAP = 28  # from this side on, the transforms cost more than larger tiles or a stride save
+_Linear = Callable[[Array], Array]
 
 
 class _Rule(NamedTuple):
@@ -56,7 +57,8 @@ def winograd_convolve(
     size, features = kernel.shape[0], kernel.shape[-1]
     rule = _rule(size, stride, tile)
     span, down, across = len(rule.taps), _count(height, rule.step), _count(width, rule.step)
-    spread, collect = partial(_spread, rule), partial(_collect, rule.outputs)
+    spread: _Linear = partial(_spread, rule)
+    collect: _Linear = partial(_collect, rule.outputs)
     if min(height, width) >= _LARGE_MAP and (size, stride) == (3, 1):
         spread = _in_place_of(spread, partial(_spread_by_sums, rule))
         collect = _in_place_of(collect, partial(_collect_by_sums, rule.outputs))
@@ -143,9 +145,7 @@ def _combine(matrix: np.ndarray, terms: Sequence[Array], axis: int) -> Array:
     return jnp.asarray(sum(c.reshape(shape) * jnp.expand_dims(term, axis) for c, term in pairs))
 
 
-def _in_place_of(
-    linear: Callable[[Array], Array], equal: Callable[[Array], Array]
-) -> Callable[[Array], Array]:
+def _in_place_of(linear: _Linear, equal: _Linear) -> _Linear:
     """`equal`, with the gradient of `linear`. That of the sums would be many slow reductions."""
     function = jax.custom_vjp(equal)
     function.defvjp(
