@@ -11,6 +11,8 @@ from os import environ, execve, wait4
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from mammojax.allocator import accelerator_expected
 
 # What `reused_memory` does for our process, for the peers' processes.
@@ -21,6 +23,7 @@ _ALLOCATOR = {
     "MALLOC_TRIM_THRESHOLD_": str(2**40),
 }
 _LONG_ENOUGH = 3.0  # seconds
+_MOST_WARM_UPS, _NO_GROWTH = 10, 16e6  # turns, and bytes
 
 
 class Process(NamedTuple):
@@ -38,18 +41,19 @@ def restart_with_allocator_settings(module: str) -> None:
 def in_turn(sides: Mapping[str, Callable[[], object]], repeats: int) -> dict[str, float]:
     """Median seconds of each side, in turn. A side waits for its result.
 
-    Two turns warm up: the heap still grows in the second. The others end early once
-    every side has been timed for `_LONG_ENOUGH`.
+    A side's first turn is a warm-up, as is any in which the heap still grows: that costs as much
+    as a step, and ends within the first ten. A side with long turns gets fewer than `repeats`.
     """
     times: dict[str, list[float]] = {name: [] for name in sides}
-    for _ in range(2 + repeats):
+    memory = psutil.Process().memory_info
+    for turn in range(_MOST_WARM_UPS + repeats):
         for name, side in sides.items():
-            start = time.perf_counter()
-            side()
-            times[name].append(time.perf_counter() - start)
-        if all(sum(seconds[2:]) >= _LONG_ENOUGH for seconds in times.values()):
-            break
-    return {name: statistics.median(seconds[2:]) for name, seconds in times.items()}
+            if len(times[name]) < repeats and sum(times[name]) < _LONG_ENOUGH:
+                start, before = time.perf_counter(), memory().rss
+                side()
+                if turn >= _MOST_WARM_UPS or (turn and memory().rss < before + _NO_GROWTH):
+                    times[name].append(time.perf_counter() - start)
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
 
 
 def python(arguments: Sequence[object], peer: bool = False, **environment: str) -> Process:
@@ -70,7 +74,6 @@ def python(arguments: Sequence[object], peer: bool = False, **environment: str) 
 
 def machine() -> str:
     import jax
-    import psutil
 
     about = Path("/proc/cpuinfo").read_text().splitlines()
     name = next(
