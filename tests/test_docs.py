@@ -120,8 +120,7 @@ def test_five_commands_give_the_papers_tables_and_figures(home, monkeypatch):
     rival.assign(score=rng.random(40)).to_csv("rival.csv", index=False)
     assert len(commands([PAPER])) == 5
     for command in commands([PAPER]):
-        command += " --config.seeds=1" * ("mammojax.run" in command)
-        run(command + " --config.train.epochs=2" * ("quickstart" in command), monkeypatch)
+        run(command, monkeypatch)
     named = re.findall(r"`(\w+/(?:tables|figures)/\w+)`", PAPER.read_text("utf-8"))
     assert len(named) > 15
     assert not [name for name in named if not list(Path("paper").glob(f"{name}.*"))]
@@ -135,6 +134,13 @@ def test_the_long_commands_have_a_plan(home, monkeypatch, capsys):
     for command in long:
         run(f"{command.partition('#')[0]} --dry_run --config.plan.memory_gb=100", monkeypatch)
     assert capsys.readouterr().out.count("In all about") == len(long) > 5
+
+
+def test_the_commands_that_measure_name_files_that_exist():
+    text = "".join(page.read_text("utf-8") for page in PAGES)
+    files = re.findall(r"(?<![\w/])tests/[\w/.]*\w", text)
+    files += [f"benchmarks/{name}.py" for name in re.findall(r"-m benchmarks\.(\w+)", text)]
+    assert files and not [file for file in files if not (ROOT / file).exists()]
 
 
 def test_the_conversion(shared, tmp_path, monkeypatch):
