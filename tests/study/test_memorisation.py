@@ -17,6 +17,7 @@ from mammojax.training import loop
 from mammojax.training.feature_cache import FeatureCache
 from mammojax.training.job import Replica
 from tests import tiny
+from tests.test_docs import examples
 
 SWEEP = [
     {"name": "untrained", "train.epochs": 0},
@@ -31,7 +32,7 @@ def config(**changes):
 
 @pytest.fixture(scope="module")
 def run(tmp_path_factory):
-    workdir = tmp_path_factory.mktemp("halves")
+    workdir = tmp_path_factory.mktemp("home") / "runs/memorisation"
     return workdir, run_study(config(seeds=3), workdir)
 
 
@@ -67,6 +68,11 @@ def test_the_run_leaves_its_tables_and_figures_and_only_the_gallery_names_rois(r
     assert not any(name in report for name in {*table["roi"], *table["patient"]})
     assert "Most memorised" in gallery
     assert "Grad-CAM. " not in gallery
+
+
+def test_the_example_of_the_docs(run, monkeypatch):
+    monkeypatch.chdir(run[0].parents[1])
+    assert len(examples("memorisation")["table"]) == 4 * 48
 
 
 @pytest.mark.full
