@@ -34,7 +34,7 @@ class Options:
         """With the values that are not None. A sensitivity replaces an earlier threshold."""
         given = {name: value for name, value in given.items() if value is not None}
         if "sensitivity" in given and "threshold" in given:
-            raise UserError("A threshold fixes the sensitivity. Give only one of the two.")
+            raise UserError("The threshold determines the sensitivity. Give only one of the two.")
         if "sensitivity" in given:
             given["threshold"] = None
         return replace(self, **given)

@@ -107,7 +107,9 @@ def expand_trials(config: ConfigDict) -> list[Trial]:
     check(config)
     sweep = () if callable(config.sweep) else config.sweep  # `jobs.with_sweep` calls a function
     if len(sweep) > MAX_TRIALS:
-        raise UserError(f"The sweep has {len(sweep)} trials. Split it into {MAX_TRIALS}s.")
+        raise UserError(
+            f"The sweep has {len(sweep)} trials, and the limit is {MAX_TRIALS}. Split it into runs."
+        )
     base = flatten(config) | {"sweep": ()}
     wrapped: dict[int, OwnCode] = {}
 

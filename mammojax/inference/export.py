@@ -34,7 +34,9 @@ def export_model(ensemble: Ensemble, file: str | Path) -> None:
     """
     member, *others = ensemble.members
     if others or len(member.replicas) > 1:
-        raise UserError("An export holds one replica. Choose it with a trial, a fold and a seed.")
+        raise UserError(
+            "An export holds one model. Choose it in load_model with a trial, a fold and a seed."
+        )
     model, views = member.model, member.views
     own, maps = member.replicas[0], view_maps([""])[0, :views]
 

@@ -46,8 +46,8 @@ def refuse_overwriting(out: Path, manifest: pd.DataFrame | None = None) -> None:
             added.append(name)
     if added:
         raise UserError(
-            f"{out} has a column {added[0]!r} with cells that new scores would not have. "
-            "Pass another --out, so that they are kept."
+            f"{out} has a column {added[0]!r} whose cells would be lost if it were written again. "
+            "Pass another --out."
         )
 
 

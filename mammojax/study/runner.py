@@ -173,7 +173,10 @@ def _train(work: _Work) -> None:
     mine = set(processes.own_share(work.keys))
     todo = {g: work.pending([r for r in g.replicas if r.key in mine]) for g in work.groups}
     rois, waiting = work.jobs[0].rois, sum(map(len, todo.values()))
-    say(f"{len(rois):,} ROIs from {rois.source}. To train: {waiting} of {len(work.keys)} replicas.")
+    say(
+        f"{len(rois):,} ROIs from {rois.source}. To train: {waiting} of {len(work.keys)} replicas "
+        "(a model for each trial, fold and seed)."
+    )
     cache = FeatureCache(work.config.plan.cache_gb * GB)
     groups, keeper = [g for g in todo if todo[g]], Keeper(work.workdir, work.run, work.keep)
     with compiled_ahead(groups) as wait_for:

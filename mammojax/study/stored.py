@@ -101,7 +101,7 @@ def stored_trial(
 def trial_entry(run: dict[str, Any], workdir: Path, trial: str | None) -> dict[str, Any]:
     entries = {entry["name"]: entry for entry in run["trials"]}
     if trial is None and len(entries) > 1:
-        raise UserError(f"{workdir} holds a study. Name one trial: {', '.join(entries)}.")
+        raise UserError(f"{workdir} holds several trials. Name one trial: {', '.join(entries)}.")
     if trial is not None and trial not in entries:
         raise unknown("trial", trial, entries)
     return entries[trial or next(iter(entries))]
