@@ -12,8 +12,9 @@ from PIL import Image
 BATCH = 16  # views at a time; 8 to 64 are equally fast
 
 
-def resized(image: Image.Image, size: int) -> np.ndarray:
-    return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+def resized(image: Image.Image, size: int, stretch: bool) -> np.ndarray:
+    x = np.asarray(image.resize((size, size), Image.Resampling.BILINEAR))
+    return (x - x.min()) * (255 / np.ptp(x)) if stretch else x
 
 
 def main(members: str, manifest: str, out: str) -> None:
@@ -24,7 +25,8 @@ def main(members: str, manifest: str, out: str) -> None:
         session, views = onnxruntime.InferenceSession(member["file"]), member["views"]
         parts, step = [], BATCH // views
         for first in range(0, len(images), step):
-            x = np.stack([resized(image, member["size"]) for image in images[first : first + step]])
+            batch = images[first : first + step]
+            x = np.stack([resized(image, member["size"], member["stretch"]) for image in batch])
             turned = [np.rot90(y, turns, (1, 2)) for y in (x, x[..., ::-1]) for turns in range(4)]
             (each,) = session.run(None, {"grey": np.concatenate(turned[:views])})
             parts.append(each.reshape(views, -1).mean(axis=0))

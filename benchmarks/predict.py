@@ -10,21 +10,25 @@ best.py there, and this one scores the same workdir.
 
 import argparse
 import json
+import re
 import shutil
 import statistics
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import timm
 import torch
 from torch import Tensor, nn
 
 from benchmarks.measure import Process, machine, python, restart_with_allocator_settings
-from mammojax import load_model
+from mammojax import load_model, load_results
+from mammojax.inference.ensemble import Ensemble
 from mammojax.inference.members import Member
-from mammojax.models.architectures.resnet import Blocks
-from mammojax.models.layers import RGB
+from mammojax.models.network import architecture_of
+from mammojax.models.stages import Weights
 
 ONE_EPOCH = """
 import runpy
@@ -34,49 +38,52 @@ def get_config():
     config.sweep = tuple(point | {{"train.epochs": 1}} for point in config.sweep)
     return config
 """
-# From our names of a ResNet's weights to timm's.
-RENAMES = {"kernel": "weight", "scale": "weight", "offset": "bias"}
-RENAMES |= {"mean": "running_mean", "variance": "running_var"}
 
 
 class Peer(nn.Module):
-    """A replica in timm's ResNet-18: grey values [batch, size, size] to scores."""
+    """A replica in timm's ResNet or ConvNeXt: grey values [batch, size, size] to scores."""
 
-    def __init__(self, member: Member) -> None:
-        import timm
-
+    def __init__(self, name: str, member: Member, own: Weights) -> None:
         super().__init__()
-        weights = {
-            p: torch.tensor(np.array(w)) for p, w in (member.frozen | member.replicas[0]).items()
-        }
-        layers = [s.name for s in member.model.stages if isinstance(s.module, Blocks)]
-        whole = timm.create_model("resnet18")
-        self.head = nn.Linear(*weights["head/logits/kernel"].shape)
-        self.head.weight.data = weights.pop("head/logits/kernel").T
-        self.head.bias.data = weights.pop("head/logits/bias")
-        for path, value in weights.items():
-            layer, _, kind = path.removeprefix("stem/").rpartition("/")
-            layer = layer.replace("shortcut", f"downsample/{int(kind != 'kernel')}")
-            layer = layer if kind == "kernel" else layer.replace("conv", "bn")
-            target = getattr(whole.get_submodule(layer.replace("/", ".")), RENAMES[kind])
-            target.data = value.permute(3, 2, 0, 1).contiguous() if kind == "kernel" else value
-        names = ["conv1", "bn1", "act1", "maxpool", *layers, "global_pool"]
-        self.trunk = nn.Sequential(*map(whole.get_submodule, names))
-        self.mean, self.deviation = torch.tensor([RGB.mean, RGB.deviation])[..., None, None]
+        weights = {path: torch.tensor(np.array(w)) for path, w in (member.frozen | own).items()}
+        self.trunk = timm.create_model(name.removeprefix("timm/"))
+        for path, target in self.trunk.state_dict().items():
+            for pattern, replacement in architecture_of(name).source.renames:
+                path = re.sub(pattern, replacement, path)
+            if (value := weights.get(path)) is not None:
+                value = value.permute(3, 2, 0, 1) if value.ndim == 4 else value.t()
+                target.copy_(value.reshape(target.shape))
+        self.kernel, self.bias = weights["head/logits/kernel"], weights["head/logits/bias"]
+        stem, *_, tapped, _ = member.model.stages
+        self.tap = int(tapped.name[-1]) - 5  # the fourth stage is the last
+        colour = stem.module.colour
+        self.mean, self.deviation = torch.tensor([colour.mean, colour.deviation])[..., None, None]
 
     def forward(self, grey: Tensor) -> Tensor:
-        return self.head(self.trunk((grey[:, None] - self.mean) / self.deviation)).softmax(1)[:, 1]
+        x = (grey[:, None] - self.mean) / self.deviation
+        options = {"stop_early": True, "intermediates_only": True}
+        (y,) = self.trunk.forward_intermediates(x, [self.tap], **options)
+        return (y.mean((2, 3)) @ self.kernel + self.bias).softmax(1)[:, 1]
 
 
-def export_members(workdir: Path, folder: Path) -> list[dict[str, object]]:
-    """Writes each member as an ONNX file, and says how the peer is to use it."""
-    described = []
-    for number, member in enumerate(load_model(workdir).members):
-        size, file = member.model.size, str(folder / f"member{number}.onnx")
+def export_members(ensemble: Ensemble, workdir: Path, folder: Path) -> Iterator[dict[str, object]]:
+    """Writes each replica as an ONNX file, and says how the peer is to use it."""
+    trials = load_results(workdir).config["trials"]
+    names = {
+        architecture_of(n).trunk[1].module: n for n in {t["settings"]["model.name"] for t in trials}
+    }
+    replicas = [(member, own) for member in ensemble.members for own in member.replicas]
+    for number, (member, own) in enumerate(replicas):
+        peer = Peer(names[member.model.stages[1].module], member, own).eval()
+        size, file = member.model.size, str(folder / f"replica{number}.onnx")
         options = {"input_names": ["grey"], "dynamic_axes": {"grey": {0: "batch"}}, "dynamo": False}
-        torch.onnx.export(Peer(member).eval(), (torch.zeros(2, size, size),), file, **options)
-        described.append({"file": file, "size": size, "views": member.views})
-    return described
+        torch.onnx.export(peer, (torch.zeros(2, size, size),), file, **options)
+        yield {
+            "file": file,
+            "size": size,
+            "views": member.views,
+            "stretch": member.intensity == "roi",
+        }
 
 
 def trained(checkout: Path, folder: Path) -> Path:
@@ -103,7 +110,7 @@ def difference(folder: Path) -> str:
 def many_rois(folder: Path, count: int) -> None:
     """Ours starts with no compiled programs."""
     workdir, data, cold = trained(Path.cwd(), folder), folder / "many.csv", folder / "cold"
-    members = json.dumps(export_members(workdir, folder))
+    members = json.dumps(list(export_members(load_model(workdir), workdir, folder)))
     ours = predict(Path.cwd(), workdir, data, folder / "ours.csv", MAMMOJAX_CACHE=str(cold))
     shutil.rmtree(cold)
     peer = python(["-m", "benchmarks.peer_predict", members, data, folder / "theirs.csv"], True)

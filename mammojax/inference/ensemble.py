@@ -24,6 +24,7 @@ from mammojax.study.checkpoints import restore_weights
 from mammojax.study.own_code import stored_model
 from mammojax.study.stored import StoredTrial, stored_trial
 from mammojax.terminal import progress
+from mammojax.training.compilations import kept_compilations
 from mammojax.training.covariates import Covariates, read_covariates
 from mammojax.training.saliency import evidence, heat_map, saliency_stage
 
@@ -76,7 +77,7 @@ class Ensemble:
             (24, ...)
         """
         inputs = self._inputs(images)
-        with progress("Features", sum(map(len, inputs))) as advance:
+        with kept_compilations(), progress("Features", sum(map(len, inputs))) as advance:
             each = [m.embed(x, stage, advance) for m, x in zip(self.members, inputs, strict=True)]
         return np.concatenate(each, axis=1)
 
@@ -117,7 +118,7 @@ class Ensemble:
         self, inputs: Sequence[np.ndarray], scores: np.ndarray, stages: Sequence[int]
     ) -> Iterator[np.ndarray]:
         """At the first member's size."""
-        with progress("Grad-CAM", sum(map(len, inputs))) as advance:
+        with kept_compilations(), progress("Grad-CAM", sum(map(len, inputs))) as advance:
             maps = [
                 len(m.replicas)
                 * evidence(m.model, m.frozen, m.replicas, x, stage, m.views, advance)
