@@ -36,7 +36,7 @@ def test_the_ensemble_is_reported_first_and_is_what_predict_uses(tmp_path):
     model = load_model(tmp_path / "run", fold=1, seed=0)
     new = score_rois(model, data, saliency=tmp_path / "maps").query("not trained_on")
     np.testing.assert_allclose(new["score"], mean["1", 0], atol=1e-5)
-    with pytest.raises(UserError, match="Choose it with a trial"):
+    with pytest.raises(UserError, match="with a trial, a fold and a seed"):
         export_model(model, tmp_path / "model")
 
 
