@@ -1,6 +1,7 @@
-"""Runs every benchmark: python -m benchmarks DATA WEIGHTS
+"""Runs every benchmark: python -m benchmarks DATA WEIGHTS [--earlier FOLDER]
 
-DATA is a folder with a manifest of 8-bit ROIs, and WEIGHTS is GoogLeNet's ONNX file.
+DATA is a folder with a manifest of 8-bit ROIs, and WEIGHTS is GoogLeNet's ONNX file. FOLDER is
+a checkout of release 0.1.0, for the rows that compare with it.
 """
 
 import argparse
@@ -10,9 +11,13 @@ import sys
 parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
 parser.add_argument("data")
 parser.add_argument("weights")
+parser.add_argument("--earlier")
 options = parser.parse_args()
+earlier = ["--earlier", options.earlier] if options.earlier else []
 for module, *arguments in (
-    ("studies", options.data, options.weights),
+    ("studies", options.data, options.weights, *earlier),
+    ("memorisation", options.data, options.weights),
+    ("predict", options.data, *earlier),
     ("networks",),
     ("width",),
     ("loading", options.data),

@@ -208,14 +208,14 @@ def paper_size(bench: Bench) -> Iterator[Row]:
 
 
 def short(bench: Bench) -> Iterator[Row]:
-    """A ladder that is nearly all compiling, beside the release that `--old` holds."""
+    """A ladder that is nearly all compiling, beside the release that `--earlier` holds."""
     (bench.folder / "few").mkdir()
     data = enlarge(find_manifest(Path(bench.options.data)), 100, bench.folder / "few")
     settings = {"data.path": data, "data.size": 64, "split.folds": 2, "seeds": 1, "train.epochs": 1}
     command = ["-m", "mammojax.run", f"--config={LADDER}", "--only=GoogLeNet*"]
     command += [f"--config.{key}={value}" for key, value in settings.items()]
     seconds = []
-    for checkout in (Path.cwd(), bench.options.old) if bench.options.old else ():
+    for checkout in (Path.cwd(), bench.options.earlier) if bench.options.earlier else ():
         bench.clear()
         with contextlib.chdir(checkout):
             seconds.append(
@@ -270,7 +270,7 @@ def main() -> None:
     parser.add_argument("--depths", nargs="+", default=SAMALA_DEPTHS["googlenet"])
     parser.add_argument("--epochs", type=int, default=1, help="that the ladder really runs")
     parser.add_argument("--peer-epochs", type=int, default=3, help="that its peers run at most")
-    parser.add_argument("--old", help="a checkout of release 0.1.0, commit 69423bd")
+    parser.add_argument("--earlier", help="a checkout of release 0.1.0, commit 69423bd")
     parser.add_argument("--gpu", action="store_true")
     parser.add_argument("--compile", help="the peer's mode of torch.compile")
     options = parser.parse_args()
