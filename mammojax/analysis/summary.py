@@ -21,7 +21,8 @@ def measures(trial: TrialResult, own: Mapping[str, Metric]) -> dict[str, Any]:
     at_90 = estimate(trial.folds, partial(metrics.specificity_at, sensitivity=0.9))
     entry = {
         "auc_mean": trial.auc.value,
-        "auc_std": aucs.mean().std(),
+        # Halves are drawn anew for each seed, so every replica is a fold of its own.
+        "auc_std": (aucs.stack() if trial.halved else aucs.mean()).std(),
         "auc_ci": trial.auc.interval(),
         # A seed that lacks a fold would differ from the others by that fold's difficulty.
         "auc_seed_std": aucs.dropna().mean(axis="columns").std(),

@@ -22,7 +22,8 @@ def _membership(study: Study) -> str:
     ):
         return ""
     return (
-        f" The scores of {trial.label} tell its training patients from others at an AUC of "
+        f" A membership test on the trial “{trial.label}” tells its training patients from others "
+        "at an AUC of "
         f"{with_its_interval(auc.value, auc.interval())}."
     )
 

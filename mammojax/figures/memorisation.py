@@ -190,7 +190,7 @@ def learning_times(study: Study) -> Plot | None:
         style.legend(axes, loc="upper left")
     caption = (
         "The share of training ROIs that every training step from that epoch on called as it was "
-        "told to, over all replicas. A step sees one view, with dropout. Near the end few steps "
+        "told to, over all replicas. A step sees a single view. Near the end few steps "
         "are left to err in, so every curve rises there."
     )
     return Plot("When labels are learnt", caption, figure)

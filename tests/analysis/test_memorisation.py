@@ -136,6 +136,7 @@ def test_the_auc_is_the_mean_over_replicas_and_a_lone_twin_counts_for_nothing():
     areas = [roc_auc_score(rows["label"], rows["score"]) for _, rows in replicas]
     assert trial.auc.value == pytest.approx(np.mean(areas))
     np.testing.assert_allclose(trial.replica_aucs.to_numpy().ravel(), areas)
+    assert Study(results).summary["trials"][0]["auc_std"] == pytest.approx(np.std(areas, ddof=1))
     assert each.trained_on.shape == (5, len(results.data))
     assert not np.isnan(each.trained_on).any()
 
