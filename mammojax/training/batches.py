@@ -57,8 +57,8 @@ def _batches(replica: Replica, rois: np.ndarray, views: np.ndarray) -> Batch:
 
 
 def empty_batches(shape: tuple[int, ...], covariates: int) -> Batch:
-    """Nothing but padding."""
-    shapes = [shape] * (len(_TYPES) - 1) + [(*shape, covariates)]
+    """Nothing but padding. No covariates are None: an empty array crashes JAX 0.11's compiler."""
+    shapes = [shape] * (len(_TYPES) - 1) + [(*shape, covariates)] * bool(covariates)
     return Batch(*map(np.zeros, shapes, _TYPES))
 
 
@@ -69,5 +69,6 @@ def stack_batches(batches: Sequence[Batch], places: int, steps: int = 0) -> Batc
     stacked = empty_batches((places, steps, size), columns)
     for place, batch in enumerate(batches):
         for target, field in zip(stacked, batch, strict=True):
-            target[place, : len(field)] = field
+            if target is not None:
+                target[place, : len(field)] = field
     return stacked

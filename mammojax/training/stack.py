@@ -130,13 +130,17 @@ def _program(part: Callable[..., Any], static: tuple[Any, ...], devices: int) ->
         return jax.tree.map(lambda leaf: jnp.expand_dims(leaf, 0), alone)
 
     def stacked(shared: Any, *own: Any) -> Any:
+        if devices == 1:  # `shard_map` would only add to the time of tracing and compiling
+            return on_device(shared, own)
         specs: dict[str, Any] = {"in_specs": (_EVERYWHERE, _BY_REPLICA), "out_specs": _BY_REPLICA}
         return jax.shard_map(on_device, mesh=_mesh(devices), check_vma=False, **specs)(shared, own)
 
     step = static[0] if part is _scan else part
     stacked.__name__ = step.__name__.lstrip("_")  # as profiles and the compilation cache show it
     # To update Adam's arrays in place, XLA on a CPU would first copy them all.
-    return compile_network(stacked, donate_argnums=1 if step is train_step and not on_cpu() else ())
+    donated = 1 if step is train_step and not on_cpu() else ()
+    by_replica = NamedSharding(_mesh(devices), _BY_REPLICA)
+    return compile_network(stacked, donate_argnums=donated, out_shardings=by_replica)
 
 
 def _scan(step: Callable[..., Any], static: Any, shared: Shared, own: Any, batches: Batch) -> Any:
