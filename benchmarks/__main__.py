@@ -17,10 +17,11 @@ earlier = ["--earlier", options.earlier] if options.earlier else []
 for module, *arguments in (
     ("studies", options.data, options.weights, *earlier),
     ("memorisation", options.data, options.weights),
-    ("predict", options.data, *earlier),
     ("networks",),
     ("width",),
     ("loading", options.data),
+    ("loading", options.data, "17000"),
     ("prepare",),
+    ("predict", options.data, *earlier),
 ):
     subprocess.run([sys.executable, "-m", f"benchmarks.{module}", *arguments], check=True)

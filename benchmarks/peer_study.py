@@ -63,6 +63,7 @@ def train_replica(
     held_out: Tensor,
     noise: float,
     epochs: int,
+    views: int,
 ) -> tuple[float, float]:
     """The held-out AUC, and the seconds of one epoch."""
     labels = truth ^ (torch.rand(len(truth), device=DEVICE) < noise)
@@ -93,14 +94,14 @@ def train_replica(
 
     model.eval()
     with torch.no_grad():
-        rows = (test[:, None] * VIEWS + torch.arange(8, device=DEVICE)).ravel()
+        rows = (test[:, None] * VIEWS + torch.arange(views, device=DEVICE)).ravel()
         size = 16 if DEVICE == "cpu" and bank.ndim > 2 else BATCH
         fitted, scores = (
             torch.cat([logits(part) for part in each.split(size)]).softmax(1)[:, 1]
             for each in (train * VIEWS, rows)
         )
     auc(labels[train], fitted)
-    return auc(truth[test], scores.view(-1, 8).mean(1)), epoch
+    return auc(truth[test], scores.view(-1, views).mean(1)), epoch
 
 
 @torch.no_grad()
@@ -119,12 +120,14 @@ def main() -> None:
     parser.add_argument("--replicas", type=int, default=20, help="per depth and noise level")
     parser.add_argument("--epochs", type=int, default=100)
     parser.add_argument("--size", type=int, default=128)
+    parser.add_argument("--views", type=int, default=8, help="of each held-out ROI")
+    parser.add_argument("--every", type=int, default=1, help="take so few ROIs, and scale times up")
     parser.add_argument("--cached", action="store_true", help="cache the frozen stages by hand")
     parser.add_argument("--compile", help="a mode of torch.compile")
     options = parser.parse_args()
     torch.backends.cudnn.benchmark = True
 
-    rows = list(csv.DictReader(options.table.read_text().splitlines()))
+    rows = list(csv.DictReader(options.table.read_text().splitlines()))[:: options.every]
     truth = torch.tensor([int(row["label"]) for row in rows], device=DEVICE)
     names = sorted({row["held_out_in"] for row in rows} - {""})
     folds = torch.tensor([[row["held_out_in"] == n for row in rows] for n in names], device=DEVICE)
@@ -142,7 +145,7 @@ def main() -> None:
             run = [torch.compile(each, mode=options.compile, dynamic=False) for each in run]
         # The first calls choose kernels or compile: a cost of the process, not of each replica.
         few, warm = torch.arange(BATCH + 4, device=DEVICE), torch.optim.Adam(model.parameters())
-        train_replica(*run, warm, bank, few % 2, few >= BATCH, 0.0, 1)
+        train_replica(*run, warm, bank, few % 2, few >= BATCH, 0.0, 1, options.views)
         aucs = []
         for noise in options.noise:
             for replica in range(options.replicas):
@@ -152,11 +155,12 @@ def main() -> None:
                 adam = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
                 held_out = folds[replica % len(folds)]
                 score, epoch = train_replica(
-                    *run, adam, bank, truth, held_out, noise, options.epochs
+                    *run, adam, bank, truth, held_out, noise, options.epochs, options.views
                 )
                 aucs += [score] * (noise == options.noise[0])
                 rest = time.perf_counter() - start - options.epochs * epoch
-        print(json.dumps({"auc": float(np.mean(aucs)), "epoch": epoch, "rest": rest}), flush=True)
+        times = {"epoch": options.every * epoch, "rest": options.every * rest}
+        print(json.dumps({"auc": float(np.mean(aucs))} | times), flush=True)
 
 
 if __name__ == "__main__":

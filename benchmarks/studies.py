@@ -13,6 +13,7 @@ by default, and plateau, which is work for a GPU.
 import argparse
 import contextlib
 import copy
+import functools
 import json
 import shutil
 import sys
@@ -30,7 +31,8 @@ from mammojax.data.manifest import find_manifest
 
 NOISE = (0.0, 0.1, 0.2, 0.3, 0.4, 0.5)
 LADDER, EPOCHS = "experiments/samala_freeze_depth.py", 30
-Peers = dict[str, tuple[Process, int]]  # by name, with the epochs that one replica really ran
+Size = tuple[float, int]  # replicas of each depth, and the epochs of each
+Peers = dict[str, tuple[Process, Size]]  # by name, with what each really ran
 Row = tuple[str, str, str, float]  # the work, ours, the peer's, and how many times faster we are
 
 
@@ -68,19 +70,26 @@ class Bench:
         only = (f"--only=GoogLeNet-{depth}" for depth in self.options.depths)
         return self.ours(LADDER, *only, *arguments)
 
-    def ladder_peers(self, epochs: int, cached: bool = True) -> Peers:
+    def ladder_peer(self, epochs: int, *arguments: object) -> Process:
         """One replica of each depth."""
         frozen = map(SAMALA_DEPTHS["googlenet"].index, self.options.depths)
-        arguments = ("--frozen", *frozen, "--replicas", 1, "--epochs", epochs)
-        kinds = {"PyTorch": ()} | ({"PyTorch, cached by hand": ("--cached",)} if cached else {})
-        return {name: (self.peer(*arguments, *flags), epochs) for name, flags in kinds.items()}
+        return self.peer("--frozen", *frozen, "--replicas", 1, "--epochs", epochs, *arguments)
+
+    def ladder_peers(self, epochs: int) -> Peers:
+        kinds = {"PyTorch": (), "PyTorch, cached by hand": ("--cached",)}
+        return {name: (self.ladder_peer(epochs, *f), (1, epochs)) for name, f in kinds.items()}
+
+    @functools.cached_property
+    def plain_head(self) -> Process:
+        """One replica at I5c for two epochs."""
+        return self.peer("--replicas", 1, "--epochs", 2)
 
 
 def depths_of(process: Process) -> list[dict[str, float]]:
     return [json.loads(line) for line in process.output.splitlines() if line.startswith("{")]
 
 
-def extrapolated(process: Process, ran: tuple[int, int], wanted: tuple[int, int]) -> float:
+def extrapolated(process: Process, ran: Size, wanted: Size) -> float:
     """Whole-process seconds for `wanted` (replicas, epochs) per depth, from a run of fewer."""
     epochs, replicas = wanted[0] * wanted[1] - ran[0] * ran[1], wanted[0] - ran[0]
     more = sum(epochs * each["epoch"] + replicas * each["rest"] for each in depths_of(process))
@@ -140,7 +149,7 @@ def main_job(bench: Bench) -> Iterator[Row]:
     four, twenty = bench.ours(config, "--config.seeds=1"), bench.ours(config)
     work, seconds = "I5c, 20 replicas x 100 epochs", twenty[0].seconds
     yield work, shown(*twenty), f"4 replicas here: {shown(*four)}", four[0].seconds / seconds
-    plain = extrapolated(bench.peer("--replicas", 1, "--epochs", 2), (1, 2), (20, 100))
+    plain = extrapolated(bench.plain_head, (1, 2), (20, 100))
     yield work, shown(*twenty), f"PyTorch: {plain:.0f} s, extrapolated", plain / seconds
 
 
@@ -164,7 +173,7 @@ def noise(bench: Bench) -> Iterator[Row]:
     cached = bench.peer("--cached", "--noise", *NOISE)
     theirs = shown(cached, depths_of(cached)[0]["auc"])
     yield work, shown(*ours), f"PyTorch, cached by hand: {theirs}", cached.seconds / ours[0].seconds
-    plain = extrapolated(bench.peer("--replicas", 1, "--epochs", 2), (1, 2), (120, 100))
+    plain = extrapolated(bench.plain_head, (1, 2), (120, 100))
     yield work, shown(*ours), f"PyTorch: {plain:.0f} s, extrapolated", plain / ours[0].seconds
 
 
@@ -185,7 +194,7 @@ def plateau(bench: Bench) -> Iterator[Row]:
     shipped = ("--config.model.batch_norm=True", "--config.train.stop=plateau")
     process, auc = bench.ladder(*shipped)
     replicas = pd.read_csv(bench.folder / "run/replicas.csv").groupby("trial", sort=False)["epochs"]
-    for name, (peer, epochs) in bench.ladder_peers(bench.options.peer_epochs).items():
+    for name, (peer, (_, epochs)) in bench.ladder_peers(bench.options.peer_epochs).items():
         theirs = peer.seconds + sum(
             (ran.sum() - epochs) * depth["epoch"] + (len(ran) - 1) * depth["rest"]
             for (_, ran), depth in zip(replicas, depths_of(peer), strict=True)
@@ -195,16 +204,21 @@ def plateau(bench: Bench) -> Iterator[Row]:
 
 
 def paper_size(bench: Bench) -> Iterator[Row]:
-    """3,500 ROIs at 256 px on a 16 GB machine: one epoch of each depth on one split."""
+    """3,500 ROIs at 256 px on a 16 GB machine: one epoch of each depth on one split.
+
+    Both sides score one view. The peer keeps nothing between batches, so it is timed on a tenth of
+    the ROIs, and spared the loading of the rest.
+    """
     (bench.folder / "large").mkdir()
     large = copy.copy(bench)
     data = enlarge(find_manifest(Path(bench.options.data)), 3500, bench.folder / "large")
     large.options = argparse.Namespace(**vars(bench.options) | {"data": data, "size": 256})
     settings = {"seeds": 1, "train.epochs": 1, "split.kind": "holdout", "plan.chained": True}
-    settings["plan.memory_gb"] = 0.7 * 16
+    settings |= {"plan.memory_gb": 0.7 * 16, "eval.views": 1}
     ours = large.ladder(*(f"--config.{key}={value}" for key, value in settings.items()))
     work = f"Ladder on 3,500 ROIs at 256 px, 4 folds x {EPOCHS} epochs"
-    yield from _beside(work, ours, (1, 1), large.ladder_peers(1, cached=False), 4)
+    peer = large.ladder_peer(1, "--views", 1, "--every", 10)
+    yield from _beside(work, ours, (1, 1), {"PyTorch": (peer, (0.1, 1))}, 4)
 
 
 def short(bench: Bench) -> Iterator[Row]:
@@ -232,16 +246,16 @@ def short(bench: Bench) -> Iterator[Row]:
 
 
 def _beside(
-    work: str, ours: tuple[Process, float], ran: tuple[int, int], peers: Peers, replicas: int
+    work: str, ours: tuple[Process, float], ran: Size, peers: Peers, replicas: int
 ) -> Iterator[Row]:
-    def told(process: Process, auc: float, ran: tuple[int, int]) -> tuple[float, str]:
+    def told(process: Process, auc: float, ran: Size) -> tuple[float, str]:
         seconds = extrapolated(process, ran, (replicas, EPOCHS))
         note = f", extrapolated from {ran[0]} x {ran[1]} epochs" * (ran != (replicas, EPOCHS))
         return seconds, f"{seconds:.0f} s, {process.peak_gb:.1f} GB, first AUC {auc:.3f}{note}"
 
     seconds, text = told(*ours, ran)
-    for name, (peer, epochs) in peers.items():
-        theirs, detail = told(peer, depths_of(peer)[0]["auc"], (1, epochs))
+    for name, (peer, size) in peers.items():
+        theirs, detail = told(peer, depths_of(peer)[0]["auc"], size)
         yield work, text, f"{name}: {detail}", theirs / seconds
         pairs = zip(depths_of(ours[0]), depths_of(peer), strict=True)
         ratios = (f"{them['epoch'] / us['epoch']:.1f}" for us, them in pairs)

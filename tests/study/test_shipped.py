@@ -5,6 +5,7 @@ from itertools import chain, repeat
 
 import pandas as pd
 import pytest
+from sklearn.metrics import average_precision_score
 
 from mammojax import convert_weights, load_config, load_results, run_study
 from mammojax.config.trials import expand_trials
@@ -124,10 +125,13 @@ def test_the_main_job_label_noise_and_the_audit_on_real_masses(masses, tmp_path)
     labels = load_results(tmp_path / "noise").predictions.groupby("roi")["label"]
     assert (labels.nunique().max(), labels.first().sum()) == (1, 784)
 
-    from benchmarks.label_audit import average_precisions  # here, where the features are cached
+    from benchmarks.label_audit import flip, rankings  # here, where the features are cached
 
-    theirs = average_precisions(masses, "roi", 0, tmp_path / "audit")
-    assert theirs.pop("mammojax") >= max(theirs.values())
+    flipped = flip(masses, "roi", 0.2, 0, tmp_path / "flipped.csv")
+    aucs("configs/googlenet_i5c.py", tmp_path / "audit", {"data.path": tmp_path / "flipped.csv"})
+    doubts = rankings(tmp_path / "audit", None)
+    precisions = doubts.apply(lambda doubt: average_precision_score(flipped[doubts.index], doubt))
+    assert precisions.idxmax() == "mammojax"
 
 
 @pytest.mark.full
