@@ -6,7 +6,7 @@ DATA is a folder with a manifest of 8-bit ROIs and WEIGHTS is GoogLeNet's ONNX f
 starts each time with no cached features or compilations. No side adds batch normalisation or stops
 early. On a GPU, both sides compute in bfloat16.
 
-The names are training, main, stacking, noise, ladder, paper_size, short and forward, which all run
+The names are paper_size, short, ladder, training, main, stacking, noise and forward, which all run
 by default, and plateau, which is work for a GPU.
 """
 
@@ -263,14 +263,14 @@ def _beside(
 
 
 BENCHMARKS = {
+    "paper_size": paper_size,
+    "short": short,
+    "ladder": ladder,
+    "plateau": plateau,
     "training": training,
     "main": main_job,
     "stacking": stacking,
     "noise": noise,
-    "ladder": ladder,
-    "plateau": plateau,
-    "paper_size": paper_size,
-    "short": short,
     "forward": forward,  # last: a child's peak memory counts from this process's, which it raises
 }
 
