@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from mammojax.allocator import release_freed_memory
 from mammojax.models.fingerprint import libraries
 from mammojax.models.ops.backend import on_cpu, plain_operations
 from mammojax.models.stages import Weights, of_stage
@@ -76,6 +77,7 @@ class FeatureCache:
         ):
             useful = final
         self._held = {key: bank for key, bank in self._held.items() if key in useful}
+        release_freed_memory()  # or a dropped bank would stay in memory beside the next
         banks = [self._bank(each, model, frozen, spare_bytes) for each in wanted]
         self._held = {each.keys[-1]: bank for each, bank in zip(wanted, banks, strict=True)}
         return banks

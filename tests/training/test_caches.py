@@ -1,3 +1,5 @@
+import weakref
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -48,6 +50,15 @@ def test_a_ladder_computes_each_stage_once_unless_memory_is_short(computed):
         bank(cache, model__freeze=depth)
     bank(cache, spare=0)
     assert computed == [(0, 1), (1, 2), (0, 3)]
+
+
+def test_a_dropped_banks_memory_is_handed_back_before_the_next_is_computed(computed, monkeypatch):
+    cache, (group,) = FeatureCache(0), tiny.groups(tiny.config(model__freeze="first"))
+    frozen = group.job.frozen_weights()
+    dropped = weakref.ref(cache.banks(group.lineages(frozen), group.job.model, frozen, 0)[0].values)
+    monkeypatch.setattr(feature_cache, "release_freed_memory", lambda: computed.append(dropped()))
+    bank(cache, spare=0)
+    assert computed == [(0, 1), None, (0, 3)]
 
 
 @pytest.mark.parametrize(
