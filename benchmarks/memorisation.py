@@ -51,6 +51,7 @@ def main() -> None:
         run, cache = Path(folder, "run"), {"MAMMOJAX_CACHE": f"{folder}/cache"}
         python(["-m", "mammojax.convert", "googlenet", options.weights], **cache)
         keys = [f"--config.{k}={v}" for k, v in (shorter | {"data.path": options.data}).items()]
+        keys.append("--config.plan.chained=False")  # a short run must compile as the whole one does
         command = ["-m", "benchmarks.our_study", f"--config={STUDY}", *keys, f"--workdir={run}"]
         ours = python(command, **cache)
         trials = json.loads((run / "summary.json").read_text())["trials"]

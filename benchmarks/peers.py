@@ -101,7 +101,9 @@ def _inception_bn() -> nn.Module:
                 conv(inputs, one, 1, True),
                 nn.Sequential(pool, conv(inputs, pooled, 1, True)),
             ]
-        layers.append(Branches(branches if one else [*branches, halve()]))
+        # Padded, the pool is as large as the convolutions on any side.
+        halving = nn.MaxPool2d(3, 2, 1)
+        layers.append(Branches(branches if one else [*branches, halving]))
         inputs = one + three + double + (pooled or inputs)
     return nn.Sequential(*layers, average(), nn.Linear(inputs, 2))
 
