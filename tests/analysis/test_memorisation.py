@@ -67,6 +67,7 @@ def test_each_rois_values_are_those_of_a_plain_count():
         assert row.learnt_epoch_se == pytest.approx(stats.sem(times))
 
 
+@pytest.mark.full
 def test_the_standard_errors_are_agresti_and_caffos():
     from statsmodels.stats.proportion import confint_proportions_2indep
 
