@@ -152,7 +152,8 @@ def main() -> None:
         folder = Path(name)
         table.groupby(["split", "label"]).head(16).to_csv(folder / "few.csv", index=False)
         if options.rois:
-            table.tail(options.rois).to_csv(folder / "many.csv", index=False)
+            many = table.tail(options.rois).sort_values("image")  # as `predict` lists them
+            many.to_csv(folder / "many.csv", index=False)
             many_rois(folder, min(options.rois, len(table)))
         if options.earlier:
             one_image(folder, options.earlier.absolute(), table["image"].iloc[-1])
