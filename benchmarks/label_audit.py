@@ -4,7 +4,6 @@
 
 Flips are written into a copy of the manifest, so training and the audit meet them as real mistakes.
 With --memorisation, a trial of that study gives the scores, and its own measures compete too.
---full takes the trial from that study's variant for a GPU.
 """
 
 import argparse
@@ -64,11 +63,9 @@ def main() -> None:
     parser.add_argument("--flipped", type=float, default=0.2)
     parser.add_argument("--units", nargs="+", default=["roi", "patient"])
     parser.add_argument("--memorisation", metavar="TRIAL")
-    parser.add_argument("--full", action="store_true")
     options = parser.parse_args()
     trial, rows = options.memorisation, {}
-    study = "experiments/memorisation.py" + ":full" * options.full
-    file = study if trial else "configs/googlenet_i5c.py"
+    file = "experiments/memorisation.py" if trial else "configs/googlenet_i5c.py"
     for unit, draw in ((unit, draw) for unit in options.units for draw in range(options.draws)):
         with tempfile.TemporaryDirectory() as folder:
             manifest, run = Path(folder, "flipped.csv"), Path(folder, "run")

@@ -1,17 +1,15 @@
 """A finished run's held-out AUC when its ROIs look as another scanner's might.
 
-    python -m benchmarks.shifts WORKDIR DATA [--strength 1.5] [--views N] [--recut ROIS]
+    python -m benchmarks.shifts WORKDIR DATA [--strength 1.5] [--recut ROIS]
 
 DATA is the run's own. Each fold's models score that fold's ROIs, under one change at a time. A
 strength of 1 is the most that `augment.scanner=1` shows in training, so the default lies beyond it.
-Fewer views of each ROI than the run's own save time.
 
 ROIS are other pictures of some of the same patients, whose ids may differ in all but their digits.
 Each is scored by the fold that held its patient out.
 """
 
 import argparse
-from dataclasses import replace
 
 import jax
 import numpy as np
@@ -55,7 +53,6 @@ def main() -> None:
     parser.add_argument("workdir")
     parser.add_argument("data")
     parser.add_argument("--strength", type=float, default=1.5)
-    parser.add_argument("--views", type=int, choices=(1, 2, 4, 8))
     parser.add_argument("--recut")
     options = parser.parse_args()
     console.quiet = True
@@ -71,8 +68,6 @@ def main() -> None:
     aucs, others = {}, []
     for fold, rows in table.query("held_out_in != ''").groupby("held_out_in"):
         model = load_model(options.workdir, fold=fold)
-        members = [replace(each, views=options.views or each.views) for each in model.members]
-        model = replace(model, members=members)
         for name, images in pixels.items():
             aucs[name, fold] = auc(rows["label"], model.score(images[rows.index]))
         if recut is not None:

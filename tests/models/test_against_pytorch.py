@@ -22,11 +22,9 @@ RATE = 1e-5
 
 @pytest.mark.full
 @pytest.mark.parametrize(("name", "tap"), [("resnet18", "layer4"), ("alexnet_tv", "conv5")])
-@pytest.mark.parametrize(
-    ("smooth", "tolerance", "drift"), [(False, 2e-2, 5e-2), (True, 1e-3, 5e-3)]
-)
-def test_gradients_and_three_adam_steps(name, tap, smooth, tolerance, drift, monkeypatch):
-    """Each ReLU that rounding tips moves every gradient by 0.5%. Softplus allows a finer check."""
+@pytest.mark.parametrize(("smooth", "tolerance"), [(False, 1e-2), (True, 1e-3)])
+def test_gradients_and_three_adam_steps(name, tap, smooth, tolerance, monkeypatch):
+    """One ReLU that rounding tips moves every gradient by 0.5%. Softplus allows a sharper check."""
     import torch
 
     torch.manual_seed(0)  # for the head
@@ -80,7 +78,7 @@ def test_gradients_and_three_adam_steps(name, tap, smooth, tolerance, drift, mon
 
     ends = jax.device_get(state.weights), as_ours(peer.state_dict())
     # Adam steps by a gradient's sign at first, so a tiny gradient's rounding costs a whole step.
-    for paths, allowed in ((params, drift), (batch_stats, 1e-3)):
+    for paths, allowed in ((params, 5 * tolerance), (batch_stats, 1e-3)):
         if paths:
             moves = [np.concatenate([(end[p] - start[p]).ravel() for p in paths]) for end in ends]
             assert relative_error(*moves) < allowed
