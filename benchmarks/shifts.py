@@ -1,15 +1,14 @@
 """A finished run's held-out AUC when its ROIs look as another scanner's might.
 
-    python -m benchmarks.shifts WORKDIR DATA [--strength 1.5] [--recut ROIS]
+    python -m benchmarks.shifts WORKDIR DATA [--strength 1.5] [--views 2]
 
 DATA is the run's own. Each fold's models score that fold's ROIs, under one change at a time. A
 strength of 1 is the most that `augment.scanner=1` shows in training, so the default lies beyond it.
-
-ROIS are other pictures of some of the same patients, whose ids may differ in all but their digits.
-Each is scored by the fold that held its patient out.
 """
 
 import argparse
+from collections.abc import Iterator
+from dataclasses import replace
 
 import jax
 import numpy as np
@@ -40,12 +39,27 @@ def _shift(images: jax.Array, amounts: dict[str, float]) -> jax.Array:
     return jax.vmap(lambda key, image: shifted(key, image, **amounts))(keys, images)
 
 
-def as_stored(images: np.ndarray | jax.Array) -> np.ndarray:
-    return np.asarray(images).round().astype(np.uint8)
+def shifted_scores(
+    workdir: str, data: str, strength: float, views: int, trial: str | None = None
+) -> Iterator[pd.DataFrame]:
+    """For each fold and shift: the held-out ROIs with their scores."""
+    rois, table = read_rois(data, intensity="depth"), load_results(workdir).data
+    if rois.table["roi"].tolist() != table["roi"].tolist():
+        raise SystemExit(f"{data} is not the data of {workdir}.")
+    for fold, rows in table.query("held_out_in != ''").groupby("held_out_in"):
+        model = load_model(workdir, trial, fold)
+        model = replace(model, members=[replace(each, views=views) for each in model.members])
+        for name, shift in SHIFTS.items():
+            images = _shift(rois.pixels[rows.index], {k: strength * v for k, v in shift.items()})
+            scores = model.score(np.asarray(images).round().astype(np.uint8))
+            yield rows[["roi", "label"]].assign(fold=fold, shift=name, score=scores)
 
 
-def digits(patients: pd.Series) -> pd.Series:
-    return patients.astype(str).str.replace(r"\D", "", regex=True).str.lstrip("0")
+def mean_aucs(scores: pd.DataFrame) -> pd.Series:
+    """Of each shift, over the folds."""
+    folds = scores.groupby(["shift", "fold"], sort=False)[["label", "score"]]
+    aucs = folds.apply(lambda rows: auc(rows["label"], rows["score"]))
+    return aucs.groupby("shift", sort=False).mean()
 
 
 def main() -> None:
@@ -53,33 +67,12 @@ def main() -> None:
     parser.add_argument("workdir")
     parser.add_argument("data")
     parser.add_argument("--strength", type=float, default=1.5)
-    parser.add_argument("--recut")
-    options = parser.parse_args()
+    parser.add_argument("--views", type=int, default=2, choices=(1, 2, 4, 8), help="of each ROI")
     console.quiet = True
-    rois, table = read_rois(options.data, intensity="depth"), load_results(options.workdir).data
-    if rois.table["roi"].tolist() != table["roi"].tolist():
-        parser.error("DATA is not the data of that run")
-    recut = read_rois(options.recut, intensity="depth") if options.recut else None
-    pixels = {
-        name: as_stored(_shift(rois.pixels, {k: options.strength * v for k, v in shift.items()}))
-        for name, shift in SHIFTS.items()
-    }
-
-    aucs, others = {}, []
-    for fold, rows in table.query("held_out_in != ''").groupby("held_out_in"):
-        model = load_model(options.workdir, fold=fold)
-        for name, images in pixels.items():
-            aucs[name, fold] = auc(rows["label"], model.score(images[rows.index]))
-        if recut is not None:
-            own = digits(recut.table["patient"]).isin(digits(rows["patient"])).to_numpy()
-            scores = model.score(as_stored(recut.pixels[own])) if own.any() else []
-            others += zip(recut.table["label"][own], scores, strict=True)
-    means = pd.Series(aucs).groupby(level=0, sort=False).mean()
+    means = mean_aucs(pd.concat(shifted_scores(**vars(parser.parse_args()))))
     print("| Shift | AUC | Loss |\n|---|---|---|")
     for name, value in (*means.items(), ("Mean of the shifts", means.iloc[1:].mean())):
         print(f"| {name} | {value:.4f} | {means['None'] - value:z.4f} |")
-    if others:
-        print(f"| {len(others)} ROIs cut anew | {auc(*np.transpose(others)):.4f} | |")
 
 
 if __name__ == "__main__":
