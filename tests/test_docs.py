@@ -136,6 +136,14 @@ def test_the_long_commands_have_a_plan(home, monkeypatch, capsys):
     assert capsys.readouterr().out.count("In all about") == len(long) > 5
 
 
+def test_the_best_recipe_needs_no_descriptors(home, monkeypatch):
+    (command,) = (each for each in commands() if "best.py " in each)
+    run(f"{command.partition('#')[0]} --only='*64 px'", monkeypatch)
+    images = mammojax.read_rois("new-masses").pixels
+    scores = mammojax.load_model("runs/best", "ConvNeXt 64 px").score(images)
+    assert len(set(scores)) == len(images)
+
+
 def test_the_commands_that_measure_name_files_that_exist():
     text = "".join(page.read_text("utf-8") for page in PAGES)
     files = re.findall(r"(?<![\w/])tests/[\w/.]*\w", text)
