@@ -6,6 +6,8 @@ It has 64 px, two folds and three seeds, and torchvision's AlexNet with small ne
 time grows with the training ROIs: --config.data.train_fraction=0.25 trains on a quarter of them.
 """
 
+import flax.linen as nn
+from jax import Array
 from ml_collections import ConfigDict
 
 from mammojax.config import grid
@@ -16,10 +18,18 @@ from mammojax.config.papers import (
     samala_config,
     samala_trial,
 )
-from mammojax.models.layers import Classifier
 
-# At the paper's width of 4,096, updating these two layers would take longer than all the rest.
-_HEAD = {"model.head": Classifier(2, hidden=(512, 512), dropout=0.5)}
+
+class SmallHead(nn.Module):
+    """AlexNet's dense layers at an eighth of their width, where they no longer take most time."""
+
+    @nn.compact
+    def __call__(self, x: Array, train: bool) -> Array:
+        for _ in range(2):
+            x = nn.Dense(512, use_bias=False)(x)
+            x = nn.relu(nn.BatchNorm(use_running_average=not train, momentum=0.9)(x))
+            x = nn.Dropout(0.5, deterministic=not train)(x)
+        return nn.Dense(2, kernel_init=nn.initializers.normal(0.01))(x)
 
 
 def get_config() -> ConfigDict:
@@ -30,7 +40,8 @@ def get_config() -> ConfigDict:
     config.data.size = 64
     config.eval.views = 2
     config.train.epochs = 1500
-    alexnet = {d: samala_trial("alexnet_tv", d) | _HEAD for d in SAMALA_DEPTHS["alexnet_tv"]}
+    head = {"model.head": SmallHead()}
+    alexnet = {d: samala_trial("alexnet_tv", d) | head for d in SAMALA_DEPTHS["alexnet_tv"]}
     googlenet = [samala_trial("googlenet", depth) for depth in ("C12", "I5c")]
     corrupted = [alexnet["C1"], alexnet["C5"], *googlenet]
     corruptions = LABEL_NOISE[1:] + PIXEL_SHUFFLES
