@@ -39,20 +39,18 @@ def _shift(images: jax.Array, amounts: dict[str, float]) -> jax.Array:
     return jax.vmap(lambda key, image: shifted(key, image, **amounts))(keys, images)
 
 
-def shifted_scores(
-    workdir: str, data: str, strength: float, views: int, trial: str | None = None
-) -> Iterator[pd.DataFrame]:
-    """For each fold and shift: the held-out ROIs with their scores."""
+def shifted_scores(workdir: str, data: str, strength: float, views: int) -> Iterator[pd.DataFrame]:
+    """For each fold and shift: the held-out labels and scores."""
     rois, table = read_rois(data, intensity="depth"), load_results(workdir).data
     if rois.table["roi"].tolist() != table["roi"].tolist():
         raise SystemExit(f"{data} is not the data of {workdir}.")
     for fold, rows in table.query("held_out_in != ''").groupby("held_out_in"):
-        model = load_model(workdir, trial, fold)
+        model = load_model(workdir, fold=fold)
         model = replace(model, members=[replace(each, views=views) for each in model.members])
         for name, shift in SHIFTS.items():
             images = _shift(rois.pixels[rows.index], {k: strength * v for k, v in shift.items()})
             scores = model.score(np.asarray(images).round().astype(np.uint8))
-            yield rows[["roi", "label"]].assign(fold=fold, shift=name, score=scores)
+            yield rows[["label"]].assign(fold=fold, shift=name, score=scores)
 
 
 def mean_aucs(scores: pd.DataFrame) -> pd.Series:

@@ -10,6 +10,7 @@ from sklearn.metrics import average_precision_score
 from mammojax import convert_weights, load_config, load_results, run_study
 from mammojax.config.trials import expand_trials
 from mammojax.models.architectures import ARCHITECTURES
+from mammojax.models.network import architecture_of
 from mammojax.models.weights.conversion import pretrained_shapes
 from mammojax.models.weights.initial import random_weights
 from mammojax.study.jobs import with_sweep
@@ -49,11 +50,14 @@ def stand_ins(monkeypatch):
 @pytest.mark.parametrize(
     "file", [f for f in SHIPPED_FILES if f.stem != "adapt"], ids=lambda f: f.stem
 )
-def test_every_trial_has_a_model_and_a_plan_on_its_real_network(file):
+def test_every_trial_has_a_model_and_a_plan_on_its_real_network(file, monkeypatch):
+    def described(name):  # in place of a download: timm/ARCHITECTURE.WEIGHTS
+        return {"config.json": {"architecture": name.removeprefix("timm/").partition(".")[0]}}
+
+    monkeypatch.setattr("mammojax.models.hub._describe", described)
     for trial in expand_trials(load_config(file, {"plan.memory_gb": 24})):
-        if architecture := ARCHITECTURES.get(trial.settings.model.name):  # a hub's needs a download
-            model = build_model(trial.settings, architecture.size)
-            assert make_plan(model, trial.settings, rois=1696, replicas=1).bytes <= 24e9
+        model = build_model(trial.settings, architecture_of(trial.settings.model.name).size)
+        assert make_plan(model, trial.settings, rois=1696, replicas=1).bytes <= 24e9
 
 
 @pytest.mark.parametrize(
