@@ -14,6 +14,7 @@ parser.add_argument("weights")
 parser.add_argument("--earlier")
 options = parser.parse_args()
 earlier = ["--earlier", options.earlier] if options.earlier else []
+failed = []
 for module, *arguments in (
     ("studies", options.data, options.weights, *earlier),
     ("memorisation", options.data, options.weights),
@@ -24,4 +25,9 @@ for module, *arguments in (
     ("prepare",),
     ("predict", options.data, *earlier),
 ):
-    subprocess.run([sys.executable, "-m", f"benchmarks.{module}", *arguments], check=True)
+    print(f"\n## {module}", flush=True)
+    # The whole takes hours, so one failure must not cost the parts after it.
+    if subprocess.run([sys.executable, "-m", f"benchmarks.{module}", *arguments]).returncode:
+        failed.append(module)
+if failed:
+    sys.exit(f"These failed: {', '.join(failed)}")
