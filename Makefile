@@ -1,5 +1,5 @@
-# Each target sets up what it needs in .venv. PYTHON must be 3.11 or newer.
-PYTHON ?= python3
+# Each target sets up what it needs in .venv. The tests' oracles need the Python of .python-version.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN := .venv/bin
 INSTALL ?= $(BIN)/pip install
 

@@ -72,7 +72,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     _print_statistics(scored, model)
 
 
-def _print_known(scored: "Scored", model: "Ensemble") -> None:
+def _print_known(scored: Scored, model: Ensemble) -> None:
     from mammojax.data.seen import BY_ID, BY_PICTURE
 
     known = scored.table["known_by"]
@@ -88,7 +88,7 @@ def _print_known(scored: "Scored", model: "Ensemble") -> None:
         )
 
 
-def _print_unusual(scored: "Scored") -> None:
+def _print_unusual(scored: Scored) -> None:
     reasons = scored.table["unusual"][scored.table["unusual"] != ""]
     if len(reasons):
         commonest = reasons.str.split("; ").explode().value_counts().head(3)
@@ -98,7 +98,7 @@ def _print_unusual(scored: "Scored") -> None:
         print("  Do not trust these scores: check how the images were cut and exported.")
 
 
-def _print_statistics(scored: "Scored", model: "Ensemble") -> None:
+def _print_statistics(scored: Scored, model: Ensemble) -> None:
     from mammojax.data.patient_patterns import pattern_advice
     from mammojax.data.sets import PATTERN_OPTION, image_paths
     from mammojax.inference.scoring import validate

@@ -1,5 +1,4 @@
 import os
-from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -19,8 +18,6 @@ def pytest_configure(config):
     flags = ["gpu_deterministic_ops=true", "gpu_autotune_level=0"]  # tests compare bits
     if config.option.markexpr != "full":
         flags += ["backend_optimization_level=0", "cpu_parallel_codegen_split_count=1"]
-        if metadata.version("jaxlib").startswith("0.10."):  # an unknown flag is fatal
-            flags.append("cpu_use_fusion_emitters=false")
     os.environ.setdefault("XLA_FLAGS", " ".join(f"--xla_{flag}" for flag in flags))
 
 

@@ -41,16 +41,16 @@ class HeldOut:
         """Whether each seed calls each case malignant: [seed, case]."""
         return self.scores >= self.threshold
 
-    def where(self, keep: np.ndarray) -> "HeldOut":
+    def where(self, keep: np.ndarray) -> HeldOut:
         cases = self.rows[keep], self.positive[keep], self.patients[keep]
         parts = None if self.parts is None else self.parts[..., keep]
         return HeldOut(self.name, *cases, self.seeds, self.scores[:, keep], self.threshold, parts)
 
-    def of_seeds(self, keep: np.ndarray | slice) -> "HeldOut":
+    def of_seeds(self, keep: np.ndarray | slice) -> HeldOut:
         parts = None if self.parts is None else self.parts[:, keep]
         return replace(self, seeds=self.seeds[keep], scores=self.scores[keep], parts=parts)
 
-    def by_replica(self) -> Iterator["HeldOut"]:
+    def by_replica(self) -> Iterator[HeldOut]:
         """Pieces in which each row of scores is one model's: each part's seeds in turn."""
         if self.parts is None:
             yield self
@@ -59,7 +59,7 @@ class HeldOut:
         for part, row in np.ndindex(self.parts.shape[:2]):
             yield plain.of_seeds(slice(row, row + 1)).where(self.parts[part, row])
 
-    def scored_by(self, values: np.ndarray) -> "HeldOut":
+    def scored_by(self, values: np.ndarray) -> HeldOut:
         """The same cases, with each seed's scores taken from `values` [row of data.csv]."""
         return replace(self, scores=np.broadcast_to(values[self.rows], self.scores.shape))
 
@@ -83,7 +83,7 @@ class Estimate:
     seeds: frozenset[int]  # How many seeds the value has, or each side of a difference.
     sample: int = 0  # How many independent cases stand behind a value of exactly 0 or 1.
 
-    def __sub__(self, other: "Estimate") -> "Estimate":
+    def __sub__(self, other: Estimate) -> Estimate:
         return Estimate(
             self.value - other.value,
             _padded_difference(self.by_patient, other.by_patient),
@@ -93,7 +93,7 @@ class Estimate:
             self.seeds | other.seeds,
         )
 
-    def untrained(self) -> "Estimate":
+    def untrained(self) -> Estimate:
         """For what was never trained, such as a radiologist: only patients make its error."""
         return replace(self, seeds=frozenset())
 
@@ -166,7 +166,7 @@ UNDEFINED = Estimate(
 
 
 def _padded_difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    difference = np.zeros(np.maximum(first.shape, second.shape))
+    difference = np.zeros([*map(max, first.shape, second.shape, strict=True)])
     difference[tuple(map(slice, first.shape))] += first
     difference[tuple(map(slice, second.shape))] -= second
     return difference
@@ -185,8 +185,8 @@ def _terms(fold: HeldOut, statistic: Statistic) -> tuple[HeldOut, np.ndarray, np
     for cell, replica in zip(np.ndindex(values.shape), fold.by_replica(), strict=True):
         (values[cell],), (errors[cell][fold.parts[cell]],) = statistic(replica)
     # A part of a small subgroup may have too few patients for an error. The others then serve.
-    counted, whole = ~np.isnan(values), ~np.isnan(values + errors.sum(axis=-1))
-    counted = whole if whole.any() else counted
+    whole = ~np.isnan(values + errors.sum(axis=-1))
+    counted: np.ndarray = whole if whole.any() else ~np.isnan(values)
     if not (seeds := counted.any(axis=0)).any():
         return fold, values[0], errors[0]
     values[~counted], errors[~counted], counts = 0, 0, counted.sum(axis=0)[seeds]

@@ -30,7 +30,7 @@ class Options:
             if isinstance(columns := getattr(self, name), str):
                 object.__setattr__(self, name, (columns,))
 
-    def updated(self, **given: Any) -> "Options":
+    def updated(self, **given: Any) -> Options:
         """With the values that are not None. A sensitivity replaces an earlier threshold."""
         given = {name: value for name, value in given.items() if value is not None}
         if "sensitivity" in given and "threshold" in given:

@@ -158,7 +158,7 @@ def compare_with_reader(folds: Sequence[HeldOut], ratings: Ratings, sensitivity:
 def _percentiles(fold: HeldOut) -> np.ndarray:
     """Of each score among those of its own replica."""
     ranks = np.empty(fold.scores.shape)
-    for part in np.ones((1, *ranks.shape), bool) if fold.parts is None else fold.parts:
+    for part in [np.ones(ranks.shape, bool)] if fold.parts is None else list(fold.parts):
         for row, scores, own in zip(ranks, fold.scores, part, strict=True):
             row[own] = share_below(scores[own], scores[own])
     return ranks

@@ -60,7 +60,7 @@ def _category_auc(
         np.bincount(codes[known], weights, codes.max() + 1) for weights in (None, positive[known])
     )
     # One case at the overall share keeps a rare or new value near it.
-    shares = (malignant + malignant.sum() / max(cases.sum(), 1)) / (cases + 1)
+    shares = (malignant + malignant.sum() / np.maximum(cases.sum(), 1)) / (cases + 1)
     return auc(positive[scored], shares[codes[scored]])
 
 

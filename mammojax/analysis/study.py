@@ -215,7 +215,7 @@ class Study:
         return {"for_new_data": vars(rule) | {"recalibration": recalibration}}
 
     @cached_property
-    def _as_stored(self) -> "Study":
+    def _as_stored(self) -> Study:
         stored, asked = stored_options(self.results), self.options
         same = (stored.threshold, stored.sensitivity) == (asked.threshold, asked.sensitivity)
         return self if same else Study(self.results)

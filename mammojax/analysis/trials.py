@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,6 @@ from mammojax.config.papers import NETWORK_TITLES
 from mammojax.config.settings import Settings
 from mammojax.config.trials import ENSEMBLE
 from mammojax.results import Results
-
-Key = TypeVar("Key", bound=Hashable)
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,7 +201,7 @@ def _held_out(name: str, predictions: pd.DataFrame, patients: np.ndarray) -> Hel
     return HeldOut(name, rows, positive, patients[rows], seeds, scores)
 
 
-def grouped(
+def grouped[Key: Hashable](
     trials: Iterable[TrialResult], key: Callable[[TrialResult], Key]
 ) -> dict[Key, list[TrialResult]]:
     """The trials that share each value of `key`, in their order."""

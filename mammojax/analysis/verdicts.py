@@ -54,7 +54,7 @@ def judge(differences: Sequence[Difference]) -> Verdict:
     values = np.array([each.value for each in differences])
     margins = np.array([each.margin for each in differences])
     against = (values < 0) & (holm(np.array([each.p for each in differences])) < 2 * TAIL)
-    weakest = differences[np.lexsort((values - margins, ~against))[0]]
+    weakest = differences[int(np.lexsort((values - margins, ~against))[0])]
     trials = {trial for each in differences for trial in each.trials}
     unconverged = sum(t.diverged + (t.replicas["stop_reason"] == "limit").sum() for t in trials)
     word = REPRODUCED if (values > margins).all() else UNDECIDED

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
-from typing import Any, TypeAlias
+from typing import Any
 
 from ml_collections import ConfigDict
 
@@ -16,7 +16,7 @@ from mammojax.config.settings import Inherited
 from mammojax.errors import UserError, unknown
 from mammojax.storage import digest
 
-Config: TypeAlias = ConfigDict | str | Path
+type Config = ConfigDict | str | Path
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the shipped files inside the package; a clone has them beside it.
 _SHIPPED = _PACKAGE if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent

@@ -227,7 +227,7 @@ class Settings:
     plan: PlanSettings = PlanSettings()
 
     @classmethod
-    def from_keys(cls, values: Mapping[str, Any]) -> "Settings":
+    def from_keys(cls, values: Mapping[str, Any]) -> Settings:
         """From dotted keys, such as a trial's `settings` in config.json. The rest are defaults."""
 
         def build(kind: Any, prefix: str) -> Any:

@@ -1,7 +1,5 @@
 """DICOM images as a viewer shows them: rescale, then window or LUT, then one inversion."""
 
-from __future__ import annotations
-
 import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING

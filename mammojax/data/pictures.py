@@ -18,7 +18,7 @@ class Pictures:
     greys: np.ndarray  # [n, 3]: the darkest, the mean and the brightest value.
 
     @classmethod
-    def allocate(cls, count: int) -> "Pictures":
+    def allocate(cls, count: int) -> Pictures:
         return cls(
             np.empty(count, "U24"),
             np.zeros((count, SIDE, SIDE), np.int8),

@@ -24,7 +24,7 @@ class Seen:
     # Fingerprints by hash. A workdir of format 1 has none, and knows only exact repeats.
     pictures: Mapping[str, np.ndarray | None] = field(default_factory=dict)
 
-    def __or__(self, other: "Seen") -> "Seen":
+    def __or__(self, other: Seen) -> Seen:
         known = {name: each for name, each in self.pictures.items() if each is not None}
         return Seen(self.patients | other.patients, {**self.pictures, **other.pictures, **known})
 

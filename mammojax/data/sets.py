@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,7 +22,7 @@ from mammojax.data.manifest import (
 from mammojax.data.patient_patterns import patients_from_paths
 from mammojax.errors import UserError
 
-Paths: TypeAlias = str | Path | Sequence[str | Path]
+type Paths = str | Path | Sequence[str | Path]
 PATTERN_OPTION = "--patient-pattern"  # of the commands that score
 _USUAL_STEMS = ("manifest", "rois")
 

@@ -1,7 +1,5 @@
 """From a DICOM file's stored values to grey levels, as one table over all possible values."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 import numpy as np

@@ -1,6 +1,5 @@
 """The CSV files that mammojax writes: safe to open in a spreadsheet, and read back exactly."""
 
-import csv
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -22,17 +21,12 @@ _EXACT_FLOATS = {"float_precision": "round_trip"} if pd.__version__ < "3.1" else
 def write_table(frame: pd.DataFrame, path: Path) -> None:
     """Writes a CSV atomically. Text that would be a formula gets an apostrophe before it."""
     safe = frame.copy()
-    quoting: Any = csv.QUOTE_MINIMAL
     for name in frame.select_dtypes(exclude=["number", "bool"]):
         texts = [cell for cell in frame[name].unique() if isinstance(cell, str)]
         if any(map(_FORMULA.match, texts)):
             safe[name] = frame[name].map(_escape)
-        if any("\r" in text for text in texts):  # Before Python 3.13, csv leaves these unquoted.
-            quoting = csv.QUOTE_NONNUMERIC
     with atomic(Path(path)) as partial:
-        safe.rename(columns=_escape).to_csv(
-            partial, index=False, lineterminator="\n", quoting=quoting
-        )
+        safe.rename(columns=_escape).to_csv(partial, index=False, lineterminator="\n")
 
 
 def read_written_table(path: Path, text_columns: Collection[str]) -> pd.DataFrame:

@@ -52,7 +52,7 @@ class Table:
                 row[0] = ""
         return cells
 
-    def renamed(self, heading: str, to: str) -> "Table":
+    def renamed(self, heading: str, to: str) -> Table:
         return replace(
             self, columns={to if h == heading else h: c for h, c in self.columns.items()}
         )

@@ -30,7 +30,7 @@ def check_folder(out: Path) -> None:
         raise UserError(f"{out} is a file, or inside one. Pass a new folder as --out.")
     try:
         checksums = json.loads((out / _RECORD).read_bytes())["checksums"]
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         if taken := [name for name in _WRITTEN if (out / name).exists()]:
             raise UserError(
                 f"{out} holds {', '.join(taken)}, which no validation wrote. "

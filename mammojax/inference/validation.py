@@ -192,7 +192,7 @@ def _score(
         return model, score_set(model, sets, ids_clash)
 
 
-def _listed(scored: "Scored") -> pd.DataFrame:
+def _listed(scored: Scored) -> pd.DataFrame:
     table, rois = scored.table, census(scored.rois)
     rois = rois.rename(
         columns={name: f"manifest_{name}" for name in ("reason", "unusual", *OUTPUT_COLUMNS)}
@@ -230,7 +230,7 @@ def _told_apart(candidates: list[Candidate], origins: list[Path]) -> list[Candid
     ]
 
 
-def _illustrate(study: Validation, out: Path, model: "Ensemble", scored: "Scored") -> None:
+def _illustrate(study: Validation, out: Path, model: Ensemble, scored: Scored) -> None:
     rows = pd.Index(scored.rois.table["roi"]).get_indexer(study.results.data["roi"])
     model = replace(model, rule=study.candidates[0].rule)
 

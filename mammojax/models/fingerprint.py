@@ -3,7 +3,8 @@
 import functools
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -59,7 +60,7 @@ def fingerprint(
         spread = values[np.linspace(0, len(values) - 1, _SAMPLES, dtype=int)]
         return [float(np.abs(values).mean()), *spread.tolist()]
 
-    with plain_operations(True), jax.numpy_dtype_promotion("standard"):
+    with plain_operations(True), jax.numpy_dtype_promotion("standard"), _embedded_constants():
         traced = jax.jit(uses).trace()
         program = traced.lower(lowering_platforms=("cpu",)).as_text()
     numbers: dict[str, int] = {}
@@ -83,6 +84,18 @@ def libraries() -> str:
     """Stands for all that turns code into a program: JAX, Flax, optax, and the layers here."""
     sources = [file.read_text("utf-8") for file in sorted(Path(__file__).parent.rglob("*.py"))]
     return digest(jax.__version__, flax.__version__, optax.__version__, sources)
+
+
+@contextmanager
+def _embedded_constants() -> Iterator[None]:
+    """JAX would turn a large table into an argument, and leave its values out of the program."""
+    name = "jax_embedded_constants_max_bytes"
+    before = jax.config.values[name]
+    jax.config.update(name, -1)
+    try:
+        yield
+    finally:
+        jax.config.update(name, before)
 
 
 def _calls_python(jaxpr: Any) -> bool:

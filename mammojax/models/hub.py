@@ -93,7 +93,7 @@ def _describe(name: str) -> Files:
     cached = cache_folder("weights") / f"{name.replace('/', '--')}.json"
     try:
         return _read(cached)
-    except (FileNotFoundError, UserError):
+    except FileNotFoundError, UserError:
         files = _fetch(name)
     write_json(cached, files)
     return files

@@ -68,7 +68,7 @@ class Stage:
         return repr(self.identity) if shipped and not self.code else ""
 
     @property
-    def side(self) -> "Stage":
+    def side(self) -> Stage:
         """The auxiliary classifier as a stage, which reads this one's output before pooling."""
         assert self.auxiliary
         return Stage(

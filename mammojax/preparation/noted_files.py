@@ -19,7 +19,7 @@ def read_note(path: Path) -> dict[str, Any]:
             note = json.loads(png.info[_NOTE])
             png.verify()
         return note
-    except (OSError, SyntaxError, KeyError, ValueError):  # Pillow's word for a bad checksum.
+    except OSError, SyntaxError, KeyError, ValueError:  # Pillow's word for a bad checksum.
         return {}
 
 

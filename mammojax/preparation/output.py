@@ -42,7 +42,7 @@ def check_folder(out: Path, record: dict[str, Any]) -> dict[str, Any] | None:
     try:
         before = json.loads((out / RECORD).read_bytes())
         ours = before["format"] == FORMAT and {"settings", "source_id"} <= set(before)
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, KeyError, TypeError:
         ours = False
     if not ours:
         names = (RECORD, MANIFEST, SKIPPED, SHEET, IMAGES, *(p.name for p in _further_sheets(out)))

@@ -4,14 +4,10 @@ import importlib
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from typing import TypeVar
 
 import loky
 
 EARLY_WORKERS = 4  # So many are started before the size of the job is known.
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 
 def default_workers() -> int:
@@ -34,9 +30,9 @@ def _pool(workers: int) -> loky.ProcessPoolExecutor:
     return loky.get_reusable_executor(workers, env={"OPENBLAS_NUM_THREADS": "1"})
 
 
-def run_tasks(
+def run_tasks[Task, Result](
     function: Callable[[Task], Result], tasks: Iterable[Task], workers: int
-) -> Generator[tuple[Task, Result | None], None, None]:
+) -> Generator[tuple[Task, Result | None]]:
     """Yields each task with its result as it finishes, or with None if it ends its process.
 
     Processes, because the JPEG 2000 and RLE decoders hold Python's global lock. Loky's, because

@@ -14,13 +14,11 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from mammojax import machine
 from mammojax.errors import UserError
 from mammojax.terminal import console, say
-
-Item = TypeVar("Item")
 
 _START_SECONDS = 1800  # for every process to be started; later waits have no limit
 _GREETING_SECONDS = 10
@@ -129,7 +127,7 @@ def leads() -> bool:
     return _team.index == 0
 
 
-def own_share(items: Sequence[Item]) -> Sequence[Item]:
+def own_share[Item](items: Sequence[Item]) -> Sequence[Item]:
     """This process's part of a list that all have alike."""
     return items[_team.index :: _team.count]
 

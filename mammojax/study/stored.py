@@ -47,7 +47,7 @@ def read_record(workdir: Path, key: str) -> Record | None:
     try:
         record = json.loads(record_path(workdir, key).read_text(encoding="utf-8"))
         checksum = record.pop("checksum") if record["format"] > 1 else None
-    except (FileNotFoundError, ValueError, KeyError, TypeError):
+    except FileNotFoundError, ValueError, KeyError, TypeError:
         return None
     return record if checksum in (None, digest(record)) else None
 

@@ -53,13 +53,13 @@ def _batches(replica: Replica, rois: np.ndarray, views: np.ndarray) -> Batch:
 
     rows = laid_out(rois, _TYPES.rois)
     fields = rows, laid_out(views, _TYPES.views), replica.labels[rows], real, replica.targets[rows]
-    return Batch(*map(np.asarray, (*fields, replica.covariates(rows)), _TYPES))
+    return Batch(*map(np.asarray, (*fields, replica.covariates(rows)), _TYPES, strict=True))
 
 
 def empty_batches(shape: tuple[int, ...], covariates: int) -> Batch:
     """Nothing but padding. No covariates are None: an empty array crashes JAX 0.11's compiler."""
     shapes = [shape] * (len(_TYPES) - 1) + [(*shape, covariates)] * bool(covariates)
-    return Batch(*map(np.zeros, shapes, _TYPES))
+    return Batch(*map(np.zeros, shapes, _TYPES, strict=False))
 
 
 def stack_batches(batches: Sequence[Batch], places: int, steps: int = 0) -> Batch:

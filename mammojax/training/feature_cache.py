@@ -109,7 +109,7 @@ def _read(key: str, dtype: Any, shape: tuple[int, ...]) -> np.ndarray | None:
         with _entry(key).open("rb") as file:
             values = np.load(file)["values"].view(dtype).reshape(shape)
         _entry(key).touch()
-    except (OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile):
+    except OSError, EOFError, KeyError, ValueError, zipfile.BadZipFile:
         return None
     return values
 

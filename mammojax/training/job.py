@@ -80,7 +80,7 @@ class Job:
         return starting_weights(self.model, self.pretrained, self.model.frozen_after(), 0)
 
     @functools.cached_property
-    def replicas(self) -> list["Replica"]:
+    def replicas(self) -> list[Replica]:
         settings, replicas = self.settings, []
         for seed, (whole, validation) in self._seeds_and_folds():
             fold = training_subset(self.rois, whole, settings.data.train_fraction, seed)

@@ -243,7 +243,7 @@ def _outcomes(
             last_wrong=each.last_wrong,
         )
 
-    outcomes = map(outcome, ended, jax.device_get(finals), train_margins, test_margins)
+    outcomes = map(outcome, ended, jax.device_get(finals), train_margins, test_margins, strict=True)
     return list(zip(replicas, outcomes, strict=True))
 
 

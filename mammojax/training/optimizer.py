@@ -3,7 +3,7 @@
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -15,9 +15,9 @@ from mammojax.config.settings import TrainSettings
 from mammojax.errors import unknown
 from mammojax.training.freezing import KERNEL
 
-MakeOptimizer: TypeAlias = Callable[[Any], optax.GradientTransformation]
+type MakeOptimizer = Callable[[Any], optax.GradientTransformation]
 # A replica's numeric settings. They are arguments of the step, so replicas stack across them.
-Values: TypeAlias = dict[str, Any]
+type Values = dict[str, Any]
 
 # These treat each weight by itself, so each stage can have its own copy.
 ELEMENTWISE = ("adam", "adamw", "adamax", "adagrad", "lion", "nadam", "radam", "rmsprop", "sgd")

@@ -6,7 +6,7 @@ it whole, or compile each part by itself, which the depths of a ladder then shar
 
 import functools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -32,9 +32,9 @@ from mammojax.training.optimizer import Values, transformation
 from mammojax.training.recipe import Recipe
 
 # `call(part, *static)(shared, *own)`: a part's first array argument is the same for all replicas.
-Call: TypeAlias = Callable[..., Callable[..., Any]]
+type Call = Callable[..., Callable[..., Any]]
 directly: Call = functools.partial
-Labels: TypeAlias = tuple[tuple[str, str], ...]
+type Labels = tuple[tuple[str, str], ...]
 
 
 class Shared(NamedTuple):

@@ -71,7 +71,7 @@ def test_a_ppv_of_one_is_as_uncertain_as_its_few_calls(fold):
 
 def test_the_recalibration_matches_scikit_learn(fold):
     x = logit(fold.scores.T)
-    theirs = LogisticRegression(C=1e12, tol=1e-10).fit(x, fold.positive)
+    theirs = LogisticRegression(alpha=0, tol=1e-10).fit(x, fold.positive)
     ours = calibration.fit_recalibration(fold.positive, fold.scores[0])
     assert ours == pytest.approx((theirs.intercept_[0], theirs.coef_[0, 0]), abs=1e-5)
     found = calibration.calibration_measures([fold])

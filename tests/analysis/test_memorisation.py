@@ -1,5 +1,7 @@
 """Memorisation, membership and their intervals, on made-up scores whose truth is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -51,7 +53,8 @@ def only(results):
 
 def test_each_rois_values_are_those_of_a_plain_count():
     results = halved(flips=0.2)
-    results.training_scores.drop(index=range(0, 400, 7), inplace=True)  # as if they had validated
+    kept = results.training_scores.drop(index=range(0, 400, 7))  # as if the others had validated
+    results = replace(results, training_scores=kept)
     table = memorisation_table(results.data, Study(results).memorisation)
     assert table["memorisation"].is_monotonic_decreasing
     assert len(table) == len(results.data)
@@ -84,7 +87,7 @@ def test_the_likelihood_ratio_is_that_of_two_normal_curves_fitted_to_the_other_s
         others = logit(np.delete(scores, seed, axis=1))
         variances = others.var(axis=1, ddof=1)
         shrunk = (3 * variances + 16 * variances.mean(axis=1, keepdims=True)) / 19
-        inside, outside = map(stats.norm, others.mean(axis=1), np.sqrt(shrunk))
+        inside, outside = map(stats.norm, others.mean(axis=1), np.sqrt(shrunk), strict=True)
         seen = logit(scores[:, seed])
         np.testing.assert_allclose(found[:, seed], inside.logpdf(seen) - outside.logpdf(seen))
 
@@ -131,7 +134,8 @@ def test_too_few_seeds_give_memorisation_but_no_membership():
 
 def test_the_auc_is_the_mean_over_replicas_and_a_lone_twin_counts_for_nothing():
     results = halved()
-    results.predictions.query("not (seed == 1 and fold == '0')", inplace=True)
+    kept = results.predictions.query("not (seed == 1 and fold == '0')")
+    results = replace(results, predictions=kept)
     trial, each = only(results)
     replicas = results.predictions.query("seed != 1").groupby(["seed", "fold"])
     areas = [roc_auc_score(rows["label"], rows["score"]) for _, rows in replicas]

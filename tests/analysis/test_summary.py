@@ -49,7 +49,7 @@ def test_curves_match_scikit_learn():
     results = make_results(folds=1, seeds=1, patients=400)
     (trial,) = split_trials(results)
     observed, predicted = sk_calibration_curve(
-        *results.predictions[["label", "score"]].T.values, n_bins=10
+        *results.predictions[["label", "score"]].T.values, n_bins=10, strategy="uniform"
     )
     np.testing.assert_allclose(calibration_curve(trial.folds).T, (predicted, observed))
     results.predictions["score"] = results.predictions["score"].round(1)

@@ -249,7 +249,7 @@ def test_phantoms_are_learnable_and_not_trivial():
     with torch.no_grad():
         features = network((torch.tensor(rois.pixels)[:, None].repeat(1, 3, 1, 1) - 115) / 57)
     folds = PredefinedSplit(rois.table["fold"].astype(int))
-    head, labels = LogisticRegression(C=0.1, max_iter=500), rois.table["label"]
+    head, labels = LogisticRegression(alpha=10, max_iter=500), rois.table["label"]
     auc = cross_val_score(head, features.numpy(), labels, cv=folds, scoring="roc_auc").mean()
     assert 0.8 < auc < 0.9
 

@@ -22,7 +22,7 @@ LABELS = (X[:, :5].sum(axis=1) + 2 * DRAW.normal(size=120) > 0).astype(int)
 @pytest.mark.parametrize("penalty", [1e-4, 0.1])
 def test_the_head_is_scikit_learns_logistic_regression(penalty):
     shares = np.where(LABELS, 1.5, 0.5)
-    theirs = LogisticRegression(C=1 / (penalty * shares.sum()), solver="newton-cholesky", tol=1e-12)
+    theirs = LogisticRegression(alpha=penalty * shares.sum(), solver="newton-cholesky", tol=1e-12)
     theirs.fit(X, LABELS, shares)
     ours = fit_logistic(X, LABELS, shares, penalty)
     np.testing.assert_allclose(ours, np.r_[theirs.coef_[0], theirs.intercept_], atol=1e-5)

@@ -77,6 +77,6 @@ def _read_converted(path: Path, name: str) -> Weights | None:
             if (header.get("format"), header.get("name")) != (_FORMAT, name):
                 return None
             weights = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118
-    except (OSError, SafetensorError):
+    except OSError, SafetensorError:
         return None
     return weights if digest(weights) == header.get("digest") else None

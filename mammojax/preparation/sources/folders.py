@@ -32,5 +32,5 @@ def _visible(folder: Path) -> Iterator[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
             yield from (e for e in entries if not e.name.startswith(NOT_THE_USERS))
-    except (NotADirectoryError, PermissionError):
+    except NotADirectoryError, PermissionError:
         return

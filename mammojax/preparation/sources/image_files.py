@@ -99,7 +99,7 @@ class ImageFiles:
 def _nearest(files: list[str], near: str, split: str) -> list[str]:
     def closeness(file: str) -> tuple[int, bool, int]:
         folders = file.split("/")[:-1]
-        shared = sum(takewhile(bool, map(str.__eq__, folders, near.split("/"))))
+        shared = sum(takewhile(bool, map(str.__eq__, folders, near.split("/"), strict=False)))
         in_split = bool(split) and split in map(split_word, folders)
         return shared, in_split, -_BEST_FIRST.index(image_parts(file)[1])
 

@@ -24,7 +24,7 @@ class Box:
     width: float = 0.0
 
     @classmethod
-    def from_edges(cls, top: float, left: float, bottom: float, right: float) -> "Box":
+    def from_edges(cls, top: float, left: float, bottom: float, right: float) -> Box:
         return cls((top + bottom) / 2, (left + right) / 2, bottom - top, right - left)
 
     @property
@@ -35,7 +35,7 @@ class Box:
     def left(self) -> float:
         return self.column - self.width / 2
 
-    def scaled(self, down: float, across: float) -> "Box":
+    def scaled(self, down: float, across: float) -> Box:
         return Box(self.row * down, self.column * across, self.height * down, self.width * across)
 
 
