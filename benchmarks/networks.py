@@ -31,7 +31,7 @@ from mammojax.terminal import console
 from mammojax.training.batches import Batch, stack_batches, training_batches
 from mammojax.training.compilations import kept_compilations
 from mammojax.training.feature_cache import FeatureCache
-from mammojax.training.features import Bank, chunk_size, deepen
+from mammojax.training.features import Bank, deepen
 from mammojax.training.loop import start_state
 from mammojax.training.stack import compiled, run_steps, stack
 from mammojax.training.step import initial_state, train_step
@@ -119,7 +119,7 @@ def torch_sides(name: str, size: int, options: argparse.Namespace, images: int) 
 
 
 def row(name: str, size: int, options: argparse.Namespace) -> Iterator[str]:
-    images = 4000 if ON_GPU else 2 * chunk_size(size)
+    images = 4000 if ON_GPU else VIEWS * max(2, 2**20 // (VIEWS * size**2))
     settings = {"model.name": name, "data.size": size}
     settings |= {"train.batch_size": options.batch, "train.precision": options.precision}
     peer = dict(zip(WORKS, torch_sides(name, size, options, images), strict=True))

@@ -58,7 +58,7 @@ class Member:
 
 
 class _Party(NamedTuple):
-    """Members that see the same views."""
+    """Members that see the same views, as many at a time."""
 
     members: list[Member]
     pixels: np.ndarray
@@ -68,7 +68,7 @@ class _Party(NamedTuple):
     def chunk(self) -> int:
         """ROIs at a time. A few go one by one, so all sets need only two shapes of each program."""
         views = self.members[0].views
-        full = -(-chunk_size(self.pixels.shape[-1]) // views)
+        full = round(chunk_size(self.members[0].model) / views)
         return full if 2 * len(self.pixels) > full else min(full, ORIENTATIONS // views)
 
 
@@ -78,7 +78,7 @@ def score_members(
     """Each member's mean probability over its replicas and views, for its own `inputs`."""
     alike = defaultdict(list)
     for index, (member, pixels) in enumerate(zip(members, inputs, strict=True)):
-        alike[id(pixels), member.views, member.model.dtype].append(index)
+        alike[id(pixels), member.views, member.model.dtype, chunk_size(member.model)].append(index)
     parties = [
         _Party([members[i] for i in own], inputs[own[0]], [covariates[i] for i in own])
         for own in alike.values()

@@ -52,17 +52,22 @@ def bank_bytes(model: Model, cut: int, rois: int) -> int:
     return math.prod(bank_shape(model, cut, rois)) * (model.dtype.itemsize if cut else 4)
 
 
-def chunk_size(size: int) -> int:
-    """Views per pass: enough to pay for Winograd's kernel transforms, or to fill an accelerator."""
-    pixels = 2**19 if on_cpu() else 2**24
-    return VIEWS * int(np.clip(pixels // (VIEWS * size**2), 1, 32))
+def chunk_size(model: Model) -> int:
+    """Views per pass: enough to pay for Winograd's kernel transforms, or to fill an accelerator.
+
+    A network with no such kernels takes fewer, so that each layer's output stays in a CPU's cache.
+    """
+    kernels = (shape for shape in model.shapes.values() if len(shape) == 4)
+    winograd = any(side in (3, 5) and channels > 3 for side, _, channels, _ in kernels)
+    pixels = (2**19 if winograd else 2**17) if on_cpu() else 2**24
+    return VIEWS * int(np.clip(pixels // (VIEWS * model.size**2), 1, 32))
 
 
 def deepen(bank: Bank, model: Model, frozen: Weights, cut: int) -> Bank:
     """Runs every view on through the frozen stages up to `cut`."""
     total = len(bank.values) * (VIEWS if bank.cut == 0 else 1)
     stages, weights = model.stages[bank.cut : cut], jax.device_put(frozen)
-    chunk, plain = min(chunk_size(model.size), total), plain_operations.value
+    chunk, plain = min(chunk_size(model), total), plain_operations.value
 
     def compute(first: int) -> Array:
         with plain_operations(plain):  # a thread does not inherit it
@@ -83,7 +88,7 @@ def deepen(bank: Bank, model: Model, frozen: Weights, cut: int) -> Bank:
 
 def traced_deepening(model: Model, cut: int, rois: int) -> Iterator[tuple[Hashable, Any]]:
     """The identity and trace of each stage's program in `deepen`, from shapes alone."""
-    chunk = min(chunk_size(model.size), rois * VIEWS)
+    chunk = min(chunk_size(model), rois * VIEWS)
     for stage, shape in zip(model.stages[:cut], model.outline.inputs, strict=False):
         own = of_stage(model.shapes, stage)
         weights = {path: jax.ShapeDtypeStruct(own[path], np.float32) for path in own}
@@ -124,7 +129,7 @@ def _average(x: Array) -> Array:
 def view_chunks(pixels: np.ndarray, views: int, model: Model, advance: Advance) -> Iterator[Array]:
     """The first `views` orientations of each ROI in turn. The last chunk has spare rows."""
     bank = jax.device_put(Bank(pixels, np.repeat(view_maps([""]), len(pixels), axis=0)))
-    chunk, total = chunk_size(model.size), len(pixels) * views
+    chunk, total = chunk_size(model), len(pixels) * views
     for first in range(0, total, chunk):
         yield read_chunk(bank, first, chunk, views, model.dtype)
         advance(min(chunk, total - first) / views)

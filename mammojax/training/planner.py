@@ -103,7 +103,7 @@ def make_plan(model: Model, settings: Settings, rois: int, replicas: int, limit:
     for cut in range(deepest, -1, -1):  # a deeper stage's output may be the larger one
         held = base + sharing * banks * bank_bytes(model, cut, rois) * bool(cut)
         replica = _replica_bytes(model, cut, settings.train.batch_size)
-        filling = _widest_stage_bytes(model, 0, cut) * chunk_size(model.size) * CHUNKS_AT_ONCE
+        filling = _widest_stage_bytes(model, 0, cut) * chunk_size(model) * CHUNKS_AT_ONCE
         needs.append(held + max(sharing * replica, filling))
         if needs[-1] > budget:
             continue
