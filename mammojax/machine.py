@@ -1,6 +1,9 @@
 """The memory and cores that this process may use. A container or a scheduler may grant a part."""
 
+import functools
 import os
+import re
+import subprocess
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -9,6 +12,7 @@ import psutil
 
 _MEMBERSHIPS = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
+_SLURM_MEMORY = r"\bMinMemory(Node|CPU)=([\d.]+)([MGT])"
 _sharers = 1
 
 
@@ -55,3 +59,17 @@ def _slurm_limits() -> Iterator[int]:
     )
     if mebibytes := per_node or per_cpu * cpus:
         yield mebibytes * 2**20
+    elif job := os.environ.get("SLURM_JOB_ID"):  # `srun` outside a batch job sets neither
+        for per, amount, unit in re.findall(_SLURM_MEMORY, _slurm_job(job)):
+            shares = max(cpus, 1) if per == "CPU" else 1
+            yield int(float(amount) * 1024 ** (2 + "MGT".index(unit))) * shares
+
+
+@functools.cache
+def _slurm_job(job: str) -> str:
+    """Slurm's description of it, or nothing where a container hides Slurm's commands."""
+    try:
+        command = ["scontrol", "show", "job", job]
+        return subprocess.run(command, capture_output=True, errors="replace", timeout=60).stdout
+    except OSError, subprocess.TimeoutExpired:
+        return ""

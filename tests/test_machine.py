@@ -43,7 +43,7 @@ def node(tmp_path, monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=512 * GIB))
     monkeypatch.setattr(machine, "_MEMBERSHIPS", tmp_path / "self")
     monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
-    for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE"):
+    for name in ("MEM_PER_NODE", "MEM_PER_CPU", "CPUS_ON_NODE", "JOB_ID"):
         monkeypatch.delenv(f"SLURM_{name}", raising=False)
 
     def with_cgroups(memberships, files):
@@ -59,18 +59,18 @@ def node(tmp_path, monkeypatch):
     [
         ("0::/", {"memory.max": 8 * GIB}, 8),
         (
-            "0::/job/step/replica",
-            {"job/memory.max": 16 * GIB, "job/step/replica/memory.max": "max"},
+            "0::/job/step/task",
+            {"job/memory.max": 16 * GIB, "job/step/task/memory.max": "max"},
             16,
         ),
         ("0::/job", {"job/memory.max": 16 * GIB, "job/memory.high": 12 * GIB}, 12),
         ("0::/job", {"job/memory.max": "max", "other/memory.max": GIB}, 512),
         (
-            "5:cpu,cpuacct:/\n4:memory:/slurm/job/replica\n0::/",
+            "5:cpu,cpuacct:/\n4:memory:/slurm/job/task\n0::/",
             {
                 "memory/memory.limit_in_bytes": UNLIMITED,
                 "memory/slurm/job/memory.limit_in_bytes": 16 * GIB,
-                "memory/slurm/job/replica/memory.limit_in_bytes": UNLIMITED,
+                "memory/slurm/job/task/memory.limit_in_bytes": UNLIMITED,
             },
             16,
         ),
@@ -93,6 +93,21 @@ def test_memory_is_the_least_limit_above_the_process(node, memberships, files, g
 def test_memory_is_what_slurm_granted(node, monkeypatch, variables, gib):
     for name, value in variables.items():
         monkeypatch.setenv(f"SLURM_{name}", value)
+    assert machine.memory() == gib * GIB
+
+
+@pytest.mark.parametrize(
+    ("shown", "gib"),
+    [("MinMemoryNode=6G", 6), ("MinMemoryCPU=1536M", 6), ("MinMemoryNode=0", 512), (None, 512)],
+)
+def test_a_lone_srun_has_its_memory_from_scontrol(node, tmp_path, monkeypatch, shown, gib):
+    if shown:
+        (tmp_path / "scontrol").write_text(f"#!/bin/sh\necho JobId=$3 {shown} MinTmpDiskNode=0")
+        (tmp_path / "scontrol").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("SLURM_JOB_ID", "7")
+    monkeypatch.setenv("SLURM_CPUS_ON_NODE", "4")
+    machine._slurm_job.cache_clear()
     assert machine.memory() == gib * GIB
 
 

@@ -233,6 +233,8 @@ def _slurm_step() -> tuple[str, int, int]:
 def _slurm_gpus(place: int, tasks: int) -> list[int]:
     """A task's part of the GPUs that all `tasks` of its node see. Empty for all that it sees."""
     visible = len(os.environ.get("CUDA_VISIBLE_DEVICES", "").split(","))
-    if visible == 1 or "SLURM_GPUS_PER_TASK" in os.environ:  # Slurm has dealt them already
+    on_node = int(os.environ.get("SLURM_GPUS_ON_NODE", visible))
+    # Slurm may have dealt them already. Only a batch job's tasks are told of --gpus-per-task.
+    if visible == 1 or visible < on_node or "SLURM_GPUS_PER_TASK" in os.environ:
         return []
     return list(range(place % visible, visible, tasks))

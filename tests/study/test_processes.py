@@ -130,23 +130,23 @@ def test_slurms_first_node_coordinates(monkeypatch, nodes, first):
 
 
 @pytest.mark.parametrize(
-    ("visible", "per_task", "expected"),
+    ("visible", "told", "expected"),
     [
-        ("0", "1", "all"),  # --gpus-per-replica=1, where a cgroup hides the other GPUs
-        ("1", "1", "all"),  # and where none does
-        ("0,1", "2", "all"),
-        ("2,3", None, "1"),  # --gres=gpu:2
-        ("0,1,2,3", None, "1,3"),
-        ("0", None, "all"),
+        ("0", {"GPUS_PER_TASK": "1"}, "all"),  # where a cgroup hides the other GPUs
+        ("1", {"GPUS_PER_TASK": "1"}, "all"),  # and where none does
+        ("0,1", {"GPUS_PER_TASK": "2"}, "all"),
+        ("2,3", {"GPUS_ON_NODE": "4"}, "all"),  # --gpus-per-task=2 outside a batch job
+        ("2,3", {"GPUS_ON_NODE": "2"}, "1"),  # --gres=gpu:2
+        ("0,1,2,3", {}, "1,3"),
+        ("0", {}, "all"),
     ],
 )
-def test_slurms_second_task_asks_for_gpus_that_it_sees(monkeypatch, visible, per_task, expected):
+def test_slurms_second_task_asks_for_gpus_that_it_sees(monkeypatch, visible, told, expected):
     asked = {"jax_cuda_visible_devices": "all"}
     monkeypatch.setattr("jax.config.update", asked.__setitem__)
     monkeypatch.setattr(processes, "_call", lambda *where: ([], ["n1", "n1", "n2", "n2"]))
-    variables = {"STEP_NODELIST": "n[1-2]", "NTASKS": "4", "PROCID": "3", "GPUS_PER_TASK": per_task}
-    for name in filter(variables.get, variables):
-        monkeypatch.setenv(f"SLURM_{name}", variables[name])
+    for name, value in ({"STEP_NODELIST": "n[1-2]", "NTASKS": "4", "PROCID": "3"} | told).items():
+        monkeypatch.setenv(f"SLURM_{name}", value)
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     with processes.joined():
         assert asked == {"jax_cuda_visible_devices": expected}
