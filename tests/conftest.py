@@ -8,6 +8,8 @@ os.environ.setdefault("JAX_NUM_CPU_DEVICES", "2")
 os.environ.setdefault("JAX_NUMPY_DTYPE_PROMOTION", "strict")
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # processes share a GPU
 os.environ.pop("MAMMOJAX_DATA", None)
+# Some machines set years, to mean no limit. Beyond 24 days, the hub's client can overflow.
+os.environ["HF_HUB_ETAG_TIMEOUT"] = "600"
 
 
 def pytest_configure(config):
