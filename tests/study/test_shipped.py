@@ -77,7 +77,11 @@ def test_the_quickstart_solves_its_head_unless_told_how_to_train(file, changes, 
     assert trial.settings.model.tap == "layer3" * solved
 
 
-@pytest.mark.parametrize("file", STUDIES)
+# These three are variants of the others, so the quick tests only plan them.
+SLOW = dict.fromkeys(("robust_loss.py", "samala_laptop.py", "tsochatzidis_cv.py"), pytest.mark.full)
+
+
+@pytest.mark.parametrize("file", [pytest.param(f, marks=SLOW.get(f, ())) for f in STUDIES])
 def test_each_study_runs_to_its_report_on_stand_in_networks(file, stand_ins, tmp_path):
     config = load_config(f"experiments/{file}", SMALL | STUDIES[file])
     summary = run_study(config, tmp_path)
