@@ -24,6 +24,7 @@ for module, *arguments in (
     ("loading", options.data, "17000"),
     ("prepare",),
     ("predict", options.data, *earlier),
+    ("studies", options.data, options.weights, "paper_size"),
 ):
     print(f"\n## {module}", flush=True)
     # The whole takes hours, so one failure must not cost the parts after it.

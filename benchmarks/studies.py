@@ -6,8 +6,8 @@ DATA is a folder with a manifest of 8-bit ROIs and WEIGHTS is GoogLeNet's ONNX f
 starts each time with no cached features or compilations. No side adds batch normalisation or stops
 early. On a GPU, both sides compute in bfloat16.
 
-The names are paper_size, short, ladder, training, main, stacking, noise and forward, which all run
-by default, and plateau, which is work for a GPU.
+The names are short, ladder, training, main, stacking, noise and forward, which all run by default,
+paper_size, which takes longest, and plateau, which is work for a GPU.
 """
 
 import argparse
@@ -75,9 +75,15 @@ class Bench:
         frozen = map(SAMALA_DEPTHS["googlenet"].index, self.options.depths)
         return self.peer("--frozen", *frozen, "--replicas", 1, "--epochs", epochs, *arguments)
 
-    def ladder_peers(self, epochs: int) -> Peers:
-        kinds = {"PyTorch": (), "PyTorch, cached by hand": ("--cached",)}
-        return {name: (self.ladder_peer(epochs, *f), (1, epochs)) for name, f in kinds.items()}
+    def ladder_peers(self, epochs: int, views: int = 8) -> Peers:
+        """The plain one keeps nothing between batches, so a CPU times it on a part of the ROIs."""
+        every = 1 if self.options.gpu else 4
+        plain = self.ladder_peer(epochs, "--views", views, "--every", every)
+        cached = self.ladder_peer(epochs, "--views", views, "--cached")
+        return {
+            "PyTorch": (plain, (1 / every, epochs)),
+            "PyTorch, cached by hand": (cached, (1, epochs)),
+        }
 
     @functools.cached_property
     def plain_head(self) -> Process:
@@ -182,8 +188,10 @@ def ladder(bench: Bench) -> Iterator[Row]:
     epochs = bench.options.epochs
     # A short run must compile as the long one would.
     flags = ["--config.plan.chained=False"] * (epochs < EPOCHS and not bench.options.gpu)
-    ours = bench.ladder("--config.seeds=1", f"--config.train.epochs={epochs}", *flags)
-    peers = bench.ladder_peers(min(epochs, bench.options.peer_epochs))
+    views = 8 if bench.options.gpu else 1  # or scoring would take longer than the timed epoch
+    flags += [f"--config.eval.views={views}", f"--config.train.epochs={epochs}"]
+    ours = bench.ladder("--config.seeds=1", *flags)
+    peers = bench.ladder_peers(min(epochs, bench.options.peer_epochs), views)
     for seeds in (1, 5):
         work = f"Ladder, 4 folds x {seeds} seed(s) x {EPOCHS} epochs"
         yield from _beside(work, ours, (4, epochs), peers, 4 * seeds)
@@ -194,9 +202,9 @@ def plateau(bench: Bench) -> Iterator[Row]:
     shipped = ("--config.model.batch_norm=True", "--config.train.stop=plateau")
     process, auc = bench.ladder(*shipped)
     replicas = pd.read_csv(bench.folder / "run/replicas.csv").groupby("trial", sort=False)["epochs"]
-    for name, (peer, (_, epochs)) in bench.ladder_peers(bench.options.peer_epochs).items():
+    for name, (peer, (part, epochs)) in bench.ladder_peers(bench.options.peer_epochs).items():
         theirs = peer.seconds + sum(
-            (ran.sum() - epochs) * depth["epoch"] + (len(ran) - 1) * depth["rest"]
+            (ran.sum() - part * epochs) * depth["epoch"] + (len(ran) - part) * depth["rest"]
             for (_, ran), depth in zip(replicas, depths_of(peer), strict=True)
         )
         work, detail = "Ladder, 4 folds x 5 seeds, to the plateau", f"{theirs:.0f} s, extrapolated"
@@ -264,9 +272,9 @@ def _beside(
 
 BENCHMARKS = {
     "paper_size": paper_size,
+    "plateau": plateau,
     "short": short,
     "ladder": ladder,
-    "plateau": plateau,
     "training": training,
     "main": main_job,
     "stacking": stacking,
@@ -279,7 +287,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
     parser.add_argument("weights")
-    parser.add_argument("names", nargs="*", default=[n for n in BENCHMARKS if n != "plateau"])
+    parser.add_argument("names", nargs="*", default=list(BENCHMARKS)[2:])
     parser.add_argument("--size", type=int, default=128)
     parser.add_argument("--depths", nargs="+", default=SAMALA_DEPTHS["googlenet"])
     parser.add_argument("--epochs", type=int, default=1, help="that the ladder really runs")
