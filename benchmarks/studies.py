@@ -7,7 +7,10 @@ starts each time with no cached features or compilations. No side adds batch nor
 early. On a GPU, both sides compute in bfloat16.
 
 The names are short, ladder, training, main, stacking, noise and forward, which all run by default,
-paper_size, which takes longest, and plateau, which is work for a GPU.
+paper_size, which takes longest, and plateau, which is work for a GPU. There, set
+XLA_PYTHON_CLIENT_PREALLOCATE=false, since the sides share the card, and give these arguments:
+
+    training ladder plateau --gpu --size 256 --epochs 30
 """
 
 import argparse
