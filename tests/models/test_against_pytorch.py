@@ -1,7 +1,7 @@
 """Gradients and Adam steps of the real training step against PyTorch's."""
 
 import functools
-from collections import ChainMap
+from collections import ChainMap, deque
 
 import jax
 import numpy as np
@@ -20,11 +20,32 @@ from tests.training.test_step import begin
 RATE = 1e-5
 
 
+def share_close_calls(monkeypatch):
+    """Gives PyTorch's ReLUs our decision wherever the input is within rounding of 0.
+
+    One that tips the other way moves every gradient by 0.5%, and which do depends on the processor.
+    """
+    import torch
+
+    inputs = deque()
+
+    def ours(x):
+        jax.debug.callback(lambda seen: inputs.append(np.array(seen)), x, ordered=True)
+        return jax.nn.relu(x)
+
+    def theirs(_, x):
+        open_for_us = torch.from_numpy(inputs.popleft() > 0).permute(2, 3, 0, 1)
+        return x * torch.where(x.abs() < 1e-3 * x.std(), open_for_us, x > 0)
+
+    monkeypatch.setattr("flax.linen.relu", ours)
+    monkeypatch.setattr(torch.nn.ReLU, "forward", theirs)
+
+
 @pytest.mark.full
 @pytest.mark.parametrize(("name", "tap"), [("resnet18", "layer4"), ("alexnet_tv", "conv5")])
-@pytest.mark.parametrize(("smooth", "tolerance"), [(False, 1e-2), (True, 1e-3)])
-def test_gradients_and_three_adam_steps(name, tap, smooth, tolerance, monkeypatch):
-    """One ReLU that rounding tips moves every gradient by 0.5%. Softplus allows a sharper check."""
+@pytest.mark.parametrize(("smooth", "step_tolerance"), [(False, 5e-2), (True, 5e-3)])
+def test_gradients_and_three_adam_steps(name, tap, smooth, step_tolerance, monkeypatch):
+    """Softplus leaves fewer gradients near 0, and so allows a sharper check of Adam's steps."""
     import torch
 
     torch.manual_seed(0)  # for the head
@@ -32,6 +53,8 @@ def test_gradients_and_three_adam_steps(name, tap, smooth, tolerance, monkeypatc
     if smooth:
         monkeypatch.setattr("flax.linen.relu", jax.nn.softplus)
         monkeypatch.setattr(torch.nn.ReLU, "forward", lambda _, x: torch.nn.functional.softplus(x))
+    else:
+        share_close_calls(monkeypatch)
     monkeypatch.setattr("mammojax.models.layers.Dropout.__call__", lambda self, x, mode: x)
     model = {"model__name": name, "model__tap": tap, "model__freeze": "C0"}
     job, shared, state = begin(**model, data__size=96, train__learning_rate=RATE)
@@ -64,6 +87,7 @@ def test_gradients_and_three_adam_steps(name, tap, smooth, tolerance, monkeypatc
         labels = rois % 2
         batch = Batch(rois, 0 * rois, labels, np.ones(16, "f4"))
         state, (losses, _) = step(shared, state, batch)
+        jax.effects_barrier()
         logits = peer(torch.from_numpy(oracles.rgb(job.rois.pixels[rois])).double())
         loss = torch.nn.functional.cross_entropy(logits, torch.from_numpy(labels).long())
         adam.zero_grad()
@@ -74,11 +98,11 @@ def test_gradients_and_three_adam_steps(name, tap, smooth, tolerance, monkeypatc
             moments = (optax.tree.get(part, "mu") for part in state.opt_state)
             ours = flatten_dict(dict(ChainMap(*moments)), sep="/")
             for path, gradient in as_ours({k: p.grad for k, p in peer.named_parameters()}).items():
-                assert relative_error(10 * ours[path], gradient) < tolerance, path
+                assert relative_error(10 * ours[path], gradient) < 1e-3, path
 
     ends = jax.device_get(state.weights), as_ours(peer.state_dict())
     # Adam steps by a gradient's sign at first, so a tiny gradient's rounding costs a whole step.
-    for paths, allowed in ((params, 5 * tolerance), (batch_stats, 1e-3)):
+    for paths, allowed in ((params, step_tolerance), (batch_stats, 1e-3)):
         if paths:
             moves = [np.concatenate([(end[p] - start[p]).ravel() for p in paths]) for end in ends]
             assert relative_error(*moves) < allowed
