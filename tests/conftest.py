@@ -42,13 +42,12 @@ def shared():
 def undrawn_figures(request):
     """Drawing is a third of a small run, so tests of runs build their figures and save blanks.
 
-    The shipped studies' figures are drawn, as are those of tests/figures and of all else.
+    `-m full` draws the shipped studies' figures. Those of tests/figures are always drawn.
     """
     with pytest.MonkeyPatch.context() as patch:
         path = request.path
-        if path.stem == "test_docs" or (
-            path.parent.name == "study" and path.stem != "test_shipped"
-        ):
+        drawn = path.stem == "test_shipped" and request.config.option.markexpr == "full"
+        if not drawn and (path.stem == "test_docs" or path.parent.name in ("study", "training")):
             figure = "matplotlib.figure.Figure"
             patch.setattr(f"{figure}.get_layout_engine", lambda self: None)
             patch.setattr(f"{figure}.savefig", lambda self, file, **_: Path(file).write_text("-"))

@@ -13,6 +13,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import flax.linen as nn
 import matplotlib
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ import mammojax
 from mammojax import default_config, estimate_study, grid
 from mammojax.data.phantoms import Phantoms
 from mammojax.models.architectures import ARCHITECTURES, SHIPPED
+from mammojax.models.layers import EPSILON, RGB, Conv
 from mammojax.models.weights.conversion import pretrained_shapes
 from mammojax.models.weights.initial import random_weights
 from tests import tiny
@@ -55,10 +57,17 @@ def run(command, monkeypatch):
     importlib.import_module(module).main()
 
 
+class NarrowStem(nn.Module):
+    @nn.compact
+    def __call__(self, x, mode):
+        return Conv(8, 5, stride=4, colour=RGB, norm=EPSILON, name="conv1")(x, mode)
+
+
 def narrow_resnet():
     """ResNet-18's stages with one block each, an eighth as wide."""
     real = ARCHITECTURES["resnet18"]
     stem, *layers = real.trunk
+    stem = replace(stem, module=NarrowStem())
     narrow = (replace(s, module=s.module.clone(count=1, width=s.module.width // 8)) for s in layers)
     return replace(real, trunk=(stem, *narrow))
 

@@ -1,5 +1,6 @@
 """The shipped configs and studies, from their files to their reports."""
 
+import fnmatch
 from dataclasses import replace
 from itertools import chain, repeat
 
@@ -77,15 +78,20 @@ def test_the_quickstart_solves_its_head_unless_told_how_to_train(file, changes, 
     assert trial.settings.model.tap == "layer3" * solved
 
 
-# These three are variants of the others, so the quick tests only plan them.
-SLOW = dict.fromkeys(("robust_loss.py", "samala_laptop.py", "tsochatzidis_cv.py"), pytest.mark.full)
-
-
-@pytest.mark.parametrize("file", [pytest.param(f, marks=SLOW.get(f, ())) for f in STUDIES])
-def test_each_study_runs_to_its_report_on_stand_in_networks(file, stand_ins, tmp_path):
+@pytest.mark.parametrize(
+    ("file", "part"),
+    [
+        ("samala_freeze_depth.py", "GoogLeNet-I*"),
+        ("samala_corruption.py", "GoogLeNet-I5c*"),
+        ("tsochatzidis_cbis.py", "GoogLeNet*"),
+        *(pytest.param(file, "*", marks=pytest.mark.full) for file in STUDIES),
+    ],
+)
+def test_each_study_runs_to_its_report_on_stand_in_networks(file, part, stand_ins, tmp_path):
     config = load_config(f"experiments/{file}", SMALL | STUDIES[file])
-    summary = run_study(config, tmp_path)
-    assert [trial["name"] for trial in summary["trials"]] == [t.name for t in expand_trials(config)]
+    summary = run_study(config, tmp_path, only=[part])
+    names = fnmatch.filter([trial.name for trial in expand_trials(config)], part)
+    assert [trial["name"] for trial in summary["trials"]] == names
     assert all(0 <= trial["auc_mean"] <= 1 for trial in summary["trials"])
     assert "synthetic" in (tmp_path / "report.html").read_text(encoding="utf-8").lower()
     assert (

@@ -30,7 +30,8 @@ def test_a_model_that_memorises_gains_nothing_unless_the_grouping_is_taken_away(
             model__batch_norm=True,
             seeds=1,
             split__folds=4,
-            train__epochs=60,
+            eval__views=1,
+            train__epochs=15,
             train__batch_size=60,
             train__learning_rate=1e-2,
         )
@@ -39,7 +40,7 @@ def test_a_model_that_memorises_gains_nothing_unless_the_grouping_is_taken_away(
         return trial["auc_mean"]
 
     assert held_out_auc("grouped", owners) == pytest.approx(0.5, abs=0.12)
-    assert held_out_auc("ungrouped", range(480)) > 0.7
+    assert held_out_auc("ungrouped", range(480)) > 0.9
 
 
 SHIPPED = {"model__freeze": "first", "model__batch_norm": True}
