@@ -145,6 +145,7 @@ def test_the_long_commands_have_a_plan(home, monkeypatch, capsys):
     assert capsys.readouterr().out.count("In all about") == len(long) > 5
 
 
+@pytest.mark.full
 def test_the_best_recipe_needs_no_descriptors(home, monkeypatch):
     (command,) = (each for each in commands() if "best.py " in each)
     run(f"{command.partition('#')[0]} --only='*64 px'", monkeypatch)

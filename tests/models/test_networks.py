@@ -134,7 +134,9 @@ def test_samalas_depths_end_where_the_paper_says():
 
 
 @every_network
-@pytest.mark.parametrize("size", [65, 75, 130])
+@pytest.mark.parametrize(
+    "size", [75, *(pytest.param(n, marks=pytest.mark.full) for n in (65, 130))]
+)
 def test_odd_sizes_fit(name, size):
     assert model_at(name, "C0", size, dense="replace").outline.inputs[-1] == (2,)
 

@@ -28,8 +28,10 @@ def events(workdir):
 
 @pytest.mark.parametrize(
     "model",
-    [{"model__freeze": "second", "model__batch_norm": True}, stock.EVERYTHING],
-    ids=["", "own"],
+    [
+        pytest.param({"model__freeze": "second", "model__batch_norm": True}, id="shipped"),
+        pytest.param(stock.EVERYTHING, id="own", marks=pytest.mark.full),
+    ],
 )
 def test_a_full_disk_costs_no_saved_epoch(model, tmp_path, monkeypatch):
     config = tiny.config(

@@ -26,6 +26,7 @@ STUDIES = {
     "samala_corruption.py": {"split.folds": 2},
     "samala_laptop.py": {},
     "head_noise.py": {},
+    "memorisation.py:full": {"seeds": 2},
     "robust_loss.py": {"model.tap": "second", "split.folds": 2},
     "tsochatzidis_cbis.py": {},
     "tsochatzidis_cv.py": {"split.folds": 2},
@@ -90,7 +91,7 @@ def test_the_quickstart_solves_its_head_unless_told_how_to_train(file, changes, 
 def test_each_study_runs_to_its_report_on_stand_in_networks(file, part, stand_ins, tmp_path):
     config = load_config(f"experiments/{file}", SMALL | STUDIES[file])
     summary = run_study(config, tmp_path, only=[part])
-    names = fnmatch.filter([trial.name for trial in expand_trials(config)], part)
+    names = fnmatch.filter([trial.name for trial in expand_trials(with_sweep(config))], part)
     assert [trial["name"] for trial in summary["trials"]] == names
     assert all(0 <= trial["auc_mean"] <= 1 for trial in summary["trials"])
     assert "synthetic" in (tmp_path / "report.html").read_text(encoding="utf-8").lower()
